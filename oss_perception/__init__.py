@@ -1,0 +1,31 @@
+"""Camera perception that knows when it is wrong and which frames are worth labelling."""
+
+import os
+from importlib import import_module
+from pkgutil import extend_path
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from oss_perception.detections import Detections
+    from oss_perception.detector.core import Detector
+    from oss_perception.filtering.policy import Policy
+
+__all__ = ["Detections", "Detector", "Policy"]
+__version__ = "0.1.0"
+
+# Lets a checkout find the generated `msg` package, which colcon installs elsewhere.
+__path__ = extend_path(__path__, __name__)
+
+# The libraries read these on import, so they are set before any of them loads.
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
+os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
+
+_HOMES = {"Detections": "detections", "Detector": "detector.core", "Policy": "filtering.policy"}
+
+
+def __getattr__(name: str) -> Any:
+    """Import the public classes on first use, which keeps the command line quick to start."""
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)

@@ -1,0 +1,14 @@
+"""Names for the array types that cross module boundaries."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.floating[Any]]
+Ints = NDArray[np.integer[Any]]
+Bools = NDArray[np.bool_]
+# (height, width, 3) of uint8, in blue-green-red order. OpenCV's stubs lose the element type.
+Image = NDArray[Any]
+# (height, width) in pixels.
+Size = tuple[int, int]

@@ -1,0 +1,1 @@
+"""Frames, labels and detections, in and out."""
