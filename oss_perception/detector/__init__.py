@@ -1,0 +1,1 @@
+"""From a camera frame to boxes with their raw uncertainties."""

@@ -1,0 +1,64 @@
+"""The few CUDA runtime calls that TensorRT needs around it."""
+
+import ctypes
+import math
+import weakref
+from importlib import import_module
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from oss_perception.errors import PerceptionError
+
+
+def runtime() -> Any:
+    return import_module("cuda.bindings.runtime")
+
+
+def call(function: str, *arguments: object) -> Any:
+    """Call the runtime, raise on its error code, and return its result if it has one."""
+    status, *results = getattr(runtime(), function)(*arguments)
+    if int(status) != 0:
+        raise PerceptionError(f"CUDA's {function} failed with {status.name}")
+    return results[0] if results else None
+
+
+def gpu_name() -> str:
+    properties = call("cudaGetDeviceProperties", call("cudaGetDevice"))
+    name = bytes(properties.name).rstrip(b"\0").decode()
+    return f"{name} sm{properties.major}{properties.minor}"
+
+
+class Stream:
+    def __init__(self) -> None:
+        self.handle = call("cudaStreamCreate")
+        weakref.finalize(self, runtime().cudaStreamDestroy, self.handle)
+
+    def wait(self) -> None:
+        call("cudaStreamSynchronize", self.handle)
+
+
+class Buffer:
+    """An array in pinned host memory with its twin on the device, both allocated once."""
+
+    def __init__(self, shape: tuple[int, ...], dtype: DTypeLike) -> None:
+        self._bytes = math.prod(shape) * np.dtype(dtype).itemsize
+        self._host_address = int(call("cudaMallocHost", self._bytes))
+        memory = (ctypes.c_byte * self._bytes).from_address(self._host_address)
+        # Tied to the memory, which every view of `host` keeps alive.
+        weakref.finalize(memory, runtime().cudaFreeHost, self._host_address)
+        self.host = np.frombuffer(memory, dtype).reshape(shape)
+        self.device_address = int(call("cudaMalloc", self._bytes))
+        weakref.finalize(self, runtime().cudaFree, self.device_address)
+
+    def upload(self, stream: Stream) -> None:
+        kind = runtime().cudaMemcpyKind.cudaMemcpyHostToDevice
+        self._copy(self.device_address, self._host_address, kind, stream)
+
+    def download(self, stream: Stream) -> None:
+        kind = runtime().cudaMemcpyKind.cudaMemcpyDeviceToHost
+        self._copy(self._host_address, self.device_address, kind, stream)
+
+    def _copy(self, target: int, source: int, kind: object, stream: Stream) -> None:
+        call("cudaMemcpyAsync", target, source, self._bytes, kind, stream.handle)

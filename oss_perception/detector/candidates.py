@@ -1,0 +1,74 @@
+"""From the graph's candidates to detections: NMS, and the cues that NMS would throw away."""
+
+import cv2
+import numpy as np
+
+from oss_perception import boxes
+from oss_perception.arrays import Floats, Ints, Size
+from oss_perception.detections import Detections
+from oss_perception.detector.model import Description
+from oss_perception.errors import FrameError
+from oss_perception.probability import sigmoid, softmax_entropy
+
+INPUT_NAME, OUTPUT_NAME = "frame", "candidates"
+_PIXEL_COLUMNS = ("xyxy", "sigma", "epistemic_box")
+
+
+def column_widths(classes: int, mc_dropout: bool) -> dict[str, int]:
+    """The layout of a row of the graph's output, by the names that `Detections` has."""
+    widths = {"xyxy": 4, "sigma": 4, "expected_iou": 1, "logits": classes}
+    return widths | ({"epistemic_box": 4, "epistemic_class": classes} if mc_dropout else {})
+
+
+def split_columns(rows: Floats, description: Description) -> dict[str, Floats]:
+    widths = column_widths(len(description.class_names), description.architecture.dropout > 0)
+    parts = np.split(rows, np.cumsum(list(widths.values()))[:-1], axis=1)
+    columns = dict(zip(widths, parts, strict=True))
+    return columns | {"expected_iou": columns["expected_iou"][:, 0]}
+
+
+def _apart_by_class(xyxy: Floats, class_id: Ints) -> Floats:
+    """Shift each class to a place of its own, so that one pass treats them separately."""
+    return xyxy.astype(np.float64) + class_id[:, None] * (float(xyxy.max(initial=0)) + 1)
+
+
+def to_detections(
+    rows: Floats, description: Description, scale: Floats, frame_size: Size, min_score: float
+) -> Detections:
+    """`rows` are in input pixels, and `scale` takes each edge to the frame's.
+
+    Nothing about a box depends on `min_score`, so a lower one only lists more boxes.
+    """
+    settings = description.post_processing
+    columns = split_columns(rows, description)
+    score = sigmoid(columns["logits"].max(axis=1))
+    if not (np.isfinite(score).all() and np.isfinite(columns["xyxy"]).all()):
+        raise FrameError("the network gave scores or boxes that are not finite")
+    xyxy = boxes.clip(columns["xyxy"] * scale, frame_size)
+    # A box that lies in the letterbox's padding is clipped to nothing.
+    (live,) = np.nonzero((score >= settings.score_floor) & (boxes.areas(xyxy) > 0))
+    score, xyxy, class_id = score[live], xyxy[live], columns["logits"][live].argmax(axis=1)
+
+    apart = _apart_by_class(xyxy, class_id)
+    (contenders,) = np.nonzero(score >= np.float32(min_score))
+    survivors = cv2.dnn.NMSBoxes(
+        boxes.to_xywh(apart[contenders]).tolist(), score[contenders].tolist(), 0, settings.nms_iou
+    )
+    best = contenders[np.asarray(survivors, int).ravel()[: settings.max_detections]]
+
+    overlap = boxes.iou(apart[best], apart)
+    votes = (overlap > settings.nms_iou) * score
+    support = votes.sum(axis=1)
+    own = {name: array[live[best]] for name, array in columns.items() if name != "xyxy"}
+    return Detections(
+        xyxy=xyxy[best],
+        class_id=class_id[best].astype(np.int32),
+        score=score[best],
+        class_names=description.class_names,
+        source=description.fingerprint,
+        frame_size=frame_size,
+        min_score=max(min_score, settings.score_floor),
+        entropy=softmax_entropy(own["logits"]),
+        support=support,
+        scatter=((votes * (1 - overlap)).sum(axis=1) / support).astype(np.float32),
+    ).with_columns({n: array * scale if n in _PIXEL_COLUMNS else array for n, array in own.items()})

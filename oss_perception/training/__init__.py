@@ -1,0 +1,1 @@
+"""The network, its training and its export. The only package that imports torch."""
