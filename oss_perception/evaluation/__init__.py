@@ -1,0 +1,1 @@
+"""Measuring a detector and its policy on labelled frames."""

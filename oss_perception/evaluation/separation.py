@@ -1,0 +1,77 @@
+"""The paper's comparison: how well each uncertainty tells false boxes from correct ones."""
+
+import numpy as np
+from scipy.spatial.distance import jensenshannon
+from sklearn.metrics import roc_auc_score
+
+from oss_perception.arrays import Bools, Floats
+from oss_perception.evaluation.detection import Metrics
+from oss_perception.filtering.bounds import plain_threshold
+from oss_perception.filtering.cues import compute_cues, has_cue
+from oss_perception.filtering.matching import PAPER_IOUS, Matches
+from oss_perception.filtering.policy import Policy
+
+_JSD_BINS = 20
+_ALONE = {
+    "entropy": "entropy",
+    "calibrated_entropy": "entropy, calibrated",
+    "pixel_sigma": "sigma in pixels",
+    "sigma": "sigma, normalised",
+    "calibrated_sigma": "sigma, calibrated and normalised",
+    "epistemic_class": "epistemic class",
+    "calibrated_epistemic_class": "epistemic class, calibrated",
+    "epistemic_box": "epistemic box, normalised",
+    "calibrated_epistemic_box": "epistemic box, calibrated and normalised",
+}
+SCORE, WEIGHTED_SUM, POLICY = "score", "optimised weighted sum", "this policy's risk"
+
+
+def uncertainties(matches: Matches, policy: Policy, risk: Floats) -> dict[str, Floats]:
+    """Each alone, the paper's combinations, and the policy's own. Higher means more likely false."""
+    detections, weights = matches.detections, policy.backing.paper_weights
+    names = [name for name in _ALONE if has_cue(detections, name)]
+    cues = compute_cues(names, detections, matches.context, policy.calibration)
+    found = {SCORE: 1 - detections.score} | {_ALONE[name]: cues[name] for name in names}
+    if weights.keys() <= cues.keys():
+        parts = np.array([cues[name] for name in weights])
+        if len(weights) > 1:
+            found |= {"sum": parts.sum(axis=0), "product": parts.prod(axis=0)}
+        found[WEIGHTED_SUM] = np.array(list(weights.values())) @ parts
+    # A box whose uncertainty is not finite is always kept.
+    return {name: np.where(np.isfinite(v), v, 0) for name, v in (found | {POLICY: risk}).items()}
+
+
+def _at_one_iou(values: Floats, correct: Bools, false: Bools, share: float) -> dict[str, float]:
+    of_correct, of_false = values[correct], values[false]
+    keeping, removing = plain_threshold(of_correct, share), -plain_threshold(-of_false, share)
+    removed = (of_false > keeping).mean()
+    edges = np.quantile(values[correct | false], np.arange(1, _JSD_BINS) / _JSD_BINS)
+    histograms = (
+        np.bincount(np.searchsorted(edges, v), minlength=_JSD_BINS) for v in (of_correct, of_false)
+    )
+    return {
+        "fd_at_cd": removed,
+        "cd_at_fd": (of_correct < removing).mean(),
+        "auc": roc_auc_score(false[correct | false], values[correct | false]),
+        "jsd": np.nan_to_num(jensenshannon(*histograms)) ** 2,
+        "balanced_accuracy": (removed + (of_correct <= keeping).mean()) / 2,
+    }
+
+
+def separation(values: Floats, matches: Matches, share: float) -> Metrics | None:
+    """The paper's metrics with one threshold for all classes, as means over IoU 0.5 to 0.75."""
+    levels = zip(matches.correct_at.T[: len(PAPER_IOUS)], matches.false_at.T, strict=False)
+    found = [_at_one_iou(values, c, f, share) for c, f in levels if c.any() and f.any()]
+    return {key: float(np.mean([one[key] for one in found])) for key in found[0]} if found else None
+
+
+def requirements(kept: Bools, correct: Bools, false: Bools, objects: int) -> Metrics | None:
+    """Requirements 2a and 2b: whether the filter leaves precision and F1 no worse."""
+    if not (correct.any() and false.any()):
+        return None
+    lost, removed = 1 - kept[correct].mean(), 1 - kept[false].mean()
+    # Correct and missing detections together are the labelled objects.
+    return {
+        "2a": bool(lost <= removed),
+        "2b": bool(lost * (false.sum() + objects) <= removed * false.sum()),
+    }

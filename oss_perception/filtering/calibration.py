@@ -1,0 +1,62 @@
+"""Calibrated scores and sigmas."""
+
+from functools import cached_property, lru_cache
+
+import numpy as np
+from pydantic import model_validator
+
+from oss_perception import boxes
+from oss_perception.arrays import Floats, Ints
+from oss_perception.detections import Detections
+from oss_perception.files import Schema
+from oss_perception.filtering.curves import Curve, CurveBank
+from oss_perception.io.labelled import ClassIndex
+
+EdgeCurves = tuple[Curve, Curve, Curve, Curve]
+
+
+@lru_cache(maxsize=64)
+def _positions(names: tuple[str, ...], among: tuple[str, ...]) -> Ints:
+    return ClassIndex(among)(names)
+
+
+class Calibration(Schema):
+    """Curves for each class, and a last set for any other class. Sigmas are shares of the box."""
+
+    class_names: tuple[str, ...]
+    score: tuple[Curve, ...]
+    sigma: tuple[EdgeCurves, ...] = ()
+    epistemic_box: tuple[EdgeCurves, ...] = ()
+
+    @model_validator(mode="after")
+    def _covers_every_class(self) -> "Calibration":
+        lengths = {len(self.score), *(len(c) for c in (self.sigma, self.epistemic_box) if c)}
+        if lengths != {len(self.class_names) + 1}:
+            raise ValueError("there must be curves for each class, and one more set")
+        return self
+
+    @cached_property
+    def _banks(self) -> dict[str, CurveBank]:
+        by_edge = {"sigma": self.sigma, "epistemic_box": self.epistemic_box}
+        banks = {n: CurveBank([c for four in v for c in four]) for n, v in by_edge.items() if v}
+        return banks | {"score": CurveBank(self.score)}
+
+    def class_of(self, detections: Detections) -> Ints:
+        """Each box's index among `class_names`. An unknown class gets -1, the pooled curves."""
+        return _positions(detections.class_names, self.class_names)[detections.class_id]
+
+    def scores(self, detections: Detections) -> Floats:
+        return self._banks["score"](detections.score, self.class_of(detections))
+
+    def class_probabilities(self, probabilities: Floats, detections: Detections) -> Floats:
+        """`probabilities` is (N, classes)."""
+        return self._banks["score"](
+            probabilities, _positions(detections.class_names, self.class_names)
+        )
+
+    def relative_sigma(self, detections: Detections, column: str = "sigma") -> Floats:
+        """(N, 4) calibrated sigmas, as shares of the box's width and height."""
+        relative: Floats = getattr(detections, column) / boxes.edge_scales(detections.xyxy)
+        if column not in self._banks:
+            return relative
+        return self._banks[column](relative, 4 * self.class_of(detections)[:, None] + np.arange(4))
