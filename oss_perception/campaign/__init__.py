@@ -1,0 +1,1 @@
+"""Rounds of select, train and evaluate, to compare active-learning strategies."""

@@ -1,0 +1,1 @@
+"""Keeping the frames worth labelling, and choosing batches from them."""

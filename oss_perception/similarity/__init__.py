@@ -1,0 +1,1 @@
+"""Object-based set similarity (OSS)."""
