@@ -1,0 +1,3 @@
+from oss_perception.cli import main
+
+main()

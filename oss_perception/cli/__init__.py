@@ -1,0 +1,50 @@
+"""The `oss-perception` command. Heavy imports happen inside the commands."""
+
+import logging
+import sys
+
+import typer
+
+from oss_perception.cli import detect, filter, inspect, mine, ros, train
+from oss_perception.errors import PerceptionError
+
+app = typer.Typer(
+    help="Camera perception that knows when it is wrong and which frames are worth labelling.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+for command in (
+    ros.demo,
+    detect.detect,
+    ros.replay,
+    train.train,
+    detect.build_engine,
+    filter.fit,
+    filter.evaluate,
+    mine.mine,
+    mine.select,
+    mine.similarity,
+    mine.subset,
+    train.campaign,
+    inspect.inspect,
+    inspect.doctor,
+):
+    app.command()(command)
+
+
+class _Formatter(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        return ("warning: " if record.levelno >= logging.WARNING else "") + record.getMessage()
+
+
+def main() -> None:
+    handler, log = logging.StreamHandler(), logging.getLogger("oss_perception")
+    handler.setFormatter(_Formatter())
+    log.handlers, log.propagate = [handler], False
+    log.setLevel(logging.INFO)
+    try:
+        app(prog_name="oss-perception")
+    except (PerceptionError, OSError) as error:
+        sys.exit(f"error: {error}")

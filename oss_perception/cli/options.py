@@ -1,0 +1,50 @@
+"""The arguments and options that several commands share."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+
+def _path(text: str) -> Path:
+    # `Path("")` is the working directory, which is not what an unset shell variable meant.
+    if not str(text).strip():
+        raise typer.BadParameter("the path is empty")
+    return Path(text)
+
+
+def path_argument(name: str, help_text: str) -> Any:
+    return typer.Argument(metavar=name, help=help_text, parser=_path, show_default=False)
+
+
+def path_option(*names: str, help_text: str) -> Any:
+    return typer.Option(*names, metavar="PATH", help=help_text, parser=_path)
+
+
+def output(help_text: str) -> Any:
+    return path_option("--output", "-o", help_text=help_text)
+
+
+INPUT_HELP = "A bag (MCAP, SQLite or ROS 1), a video, an image or a folder of images."
+SET_HELP = "Labelled data as path[:split], a batch or a store."
+
+Inputs = Annotated[list[Path], path_argument("INPUT...", INPUT_HELP)]
+Set = Annotated[str, typer.Argument(metavar="SET", help=SET_HELP)]
+Sets = Annotated[list[str], typer.Argument(metavar="SET...", help=SET_HELP)]
+Topic = Annotated[str | None, typer.Option(help="The camera, where a bag has several.")]
+Model = Annotated[Path | None, path_option(help_text="A model folder. [default: the starter]")]
+Policy = Annotated[Path | None, path_option(help_text="A policy file. [default: the model's own]")]
+Backend = Annotated[str, typer.Option(help="auto, tensorrt or onnxruntime.")]
+Workers = Annotated[int, typer.Option(min=1, help="Spread the recordings over local Ray workers.")]
+Ray = Annotated[str | None, typer.Option(metavar="ADDRESS", help="Spread them over a Ray cluster.")]
+Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+Seed = Annotated[int, typer.Option(min=0, help="Fixes all that is random.")]
+ClassMap = Annotated[
+    list[str] | None,
+    typer.Option(
+        metavar="A=B,...", help="Join classes, as in Pedestrian=person,Van=car, or by a YAML file."
+    ),
+]
+TrustPrelabels = Annotated[
+    bool, typer.Option("--trust-prelabels", help="Take our unreviewed pre-labels as ground truth.")
+]

@@ -1,0 +1,70 @@
+"""The detector and the filter over a recording, as the nodes would run them."""
+
+import logging
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+
+from oss_perception.detections import DEFAULT_MIN_SCORE, Detections
+from oss_perception.detector.core import Detector
+from oss_perception.detector.model import POLICY_FILE, Model
+from oss_perception.filtering.gate import Gate
+from oss_perception.filtering.policy import Policy
+from oss_perception.io.recordings import Frame, Recording
+from oss_perception.progress import tracked
+
+_log = logging.getLogger(__name__)
+
+
+def policy_for(model: Model, path: str | Path | None) -> Policy | None:
+    """The policy that was named, or else the model's own if it has one."""
+    if path is None and not (model.folder / POLICY_FILE).exists():
+        _log.warning(
+            "%s has no policy, so nothing is filtered or calibrated; run fit", model.folder
+        )
+        return None
+    policy = Policy.load(model.folder if path is None else path)
+    policy.require_source(model.fingerprint)
+    return policy
+
+
+@lru_cache(maxsize=1)
+def _loaded(
+    folder: Path, fingerprint: str, backend: str, min_score: float, threads: int
+) -> Detector:
+    """A worker keeps its detector from one recording to the next, while the model is the same."""
+    return Detector.load(folder, backend=backend, min_score=min_score, threads=threads)
+
+
+@dataclass(frozen=True)
+class Pipeline:
+    """Small and picklable, so that it can be sent to a worker."""
+
+    model: Model
+    policy: Policy | None
+    backend: str = "auto"
+    # The lowest score to list. Unset, it is the policy's.
+    min_score: float | None = None
+    threads: int = 0
+
+    @property
+    def settings(self) -> tuple[object, ...]:
+        """All that decides the results."""
+        return self.model.fingerprint, self.policy and self.policy.model_dump_json(), self.min_score
+
+    def run(self, recording: Recording) -> Iterator[tuple[Frame, Detections]]:
+        covered = self.policy.min_score if self.policy else DEFAULT_MIN_SCORE
+        listed = covered if self.min_score is None else self.min_score
+        folder = self.model.folder.resolve()
+        detector = _loaded(
+            folder, self.model.fingerprint, self.backend, min(listed, covered), self.threads
+        )
+        gate, warned = self.policy and Gate(self.policy), ""
+        for frame in tracked(recording, recording.expected_frames, recording.name):
+            found = detector(frame.image)
+            if gate:
+                found = gate(found)
+                if gate.drift.raised and not warned:
+                    _log.warning("%s: %s", frame.name, warned := gate.drift_warning)
+            yield frame, found if listed <= covered else found.above(listed)

@@ -1,0 +1,1 @@
+"""Thin ROS 2 adapters around the core. The only package that imports rclpy."""

@@ -1,0 +1,51 @@
+"""Whether ROS 2 is there, and how to keep a run to this machine. Needs no ROS itself."""
+
+import os
+import random
+from importlib.resources import files
+from importlib.util import find_spec
+
+from oss_perception.errors import PerceptionError
+
+_PROFILE_VARIABLES = ("FASTRTPS_DEFAULT_PROFILES_FILE", "FASTDDS_DEFAULT_PROFILES_FILE")
+# A node's exit status when its settings are wrong, so that starting it again would not help.
+MISCONFIGURED = os.EX_CONFIG
+
+
+def ros_obstacle() -> tuple[str, str] | None:
+    """What keeps the nodes from running, and how to fix it."""
+    if not find_spec("rclpy"):
+        return "ROS 2 is not sourced", "source it, or use ./run in a checkout, which sets one up"
+    if not find_spec("oss_perception.msg"):
+        return (
+            "the package's messages are not built",
+            "run colcon build and source its install, or use ./run",
+        )
+    if not find_spec("vision_msgs"):
+        return "vision_msgs is not installed", "run rosdep install --from-paths src --ignore-src"
+    return None
+
+
+def require_ros() -> None:
+    if obstacle := ros_obstacle():
+        raise PerceptionError("this command needs ROS 2, but {}: {}".format(*obstacle))
+
+
+def shared_memory_variables() -> dict[str, str]:
+    """The variables that give Fast DDS room for large images, unless the user has a profile."""
+    if any(os.environ.get(name) for name in _PROFILE_VARIABLES) or os.path.exists(
+        "DEFAULT_FASTRTPS_PROFILES.xml"
+    ):
+        return {}
+    return dict.fromkeys(
+        _PROFILE_VARIABLES, str(files("oss_perception.nodes") / "shared_memory.xml")
+    )
+
+
+def keep_to_this_machine() -> None:
+    """Discover on localhost only, in a private domain unless the user chose one."""
+    if os.environ.get("ROS_DISTRO") == "humble":
+        os.environ["ROS_LOCALHOST_ONLY"] = "1"
+    os.environ["ROS_AUTOMATIC_DISCOVERY_RANGE"] = "LOCALHOST"
+    os.environ.setdefault("ROS_DOMAIN_ID", str(random.randrange(30, 100)))
+    os.environ.update(shared_memory_variables())

@@ -1,0 +1,92 @@
+"""A subscription that fits itself to whoever publishes."""
+
+import time
+from collections.abc import Callable, Collection
+from typing import Any
+
+from rclpy.node import Node
+from rclpy.qos import QoSProfile, ReliabilityPolicy
+from sensor_msgs.msg import CompressedImage, Image
+from vision_msgs.msg import Detection2DArray
+
+from oss_perception.io import messages
+from oss_perception.msg import Detections
+
+OUR_DETECTIONS = "oss_perception/msg/Detections"
+IMAGES = (messages.IMAGE, messages.COMPRESSED_IMAGE)
+_CLASSES = {
+    messages.IMAGE: Image,
+    messages.COMPRESSED_IMAGE: CompressedImage,
+    messages.DETECTION_ARRAY: Detection2DArray,
+    OUR_DETECTIONS: Detections,
+}
+# Callbacks only hand messages on, so this covers a stall of the executor, not a slow detector.
+QUEUE_DEPTH = 10
+_SILENCE_SECONDS = 3
+
+
+class Input:
+    """Reliable if every publisher is, since that loses nothing. Otherwise best effort, which hears all.
+
+    `receive` gets the message and its type. Types other than ours come as serialised bytes, which
+    rosbags decodes without copying an image.
+    """
+
+    def __init__(
+        self,
+        node: Node,
+        topic: str,
+        types: Collection[str],
+        receive: Callable[[Any, str], None],
+        is_ready: Callable[[], object] | None = None,
+    ) -> None:
+        self.topic: str = node.resolve_topic_name(topic)
+        self._node, self._types, self._receive, self._is_ready = node, types, receive, is_ready
+        self._subscription: Any = None
+        self._fitted_to: tuple[str, bool] | None = None
+        self._offered: list[str] = []
+        self._heard_at = time.monotonic()
+
+    def refit(self) -> None:
+        publishers = self._node.get_publishers_info_by_topic(self.topic)
+        self._offered = [publisher.topic_type for publisher in publishers]
+        usable = [publisher for publisher in publishers if publisher.topic_type in self._types]
+        if not usable or (not self._subscription and self._is_ready and not self._is_ready()):
+            return
+        message_type = min(publisher.topic_type for publisher in usable)
+        reliable = all(one.qos_profile.reliability == ReliabilityPolicy.RELIABLE for one in usable)
+        if self._fitted_to == (message_type, reliable):
+            return
+
+        def callback(message: Any) -> None:
+            self._heard_at = time.monotonic()
+            self._receive(message, message_type)
+
+        self.close()
+        policy = ReliabilityPolicy.RELIABLE if reliable else ReliabilityPolicy.BEST_EFFORT
+        self._subscription = self._node.create_subscription(
+            _CLASSES[message_type],
+            self.topic,
+            callback,
+            QoSProfile(depth=QUEUE_DEPTH, reliability=policy),
+            raw=message_type != OUR_DETECTIONS,
+        )
+        self._fitted_to = (message_type, reliable)
+
+    def is_connected(self) -> bool:
+        return self._subscription is not None
+
+    def close(self) -> None:
+        if self._subscription:
+            self._node.destroy_subscription(self._subscription)
+        self._subscription = self._fitted_to = None
+
+    def complaint(self) -> str:
+        """Why nothing arrives, or nothing if all is well."""
+        if time.monotonic() - self._heard_at < _SILENCE_SECONDS:
+            return ""
+        if not self._offered:
+            return f"{self.topic} is silent: nobody publishes it"
+        if not set(self._offered) & set(self._types):
+            return f"{self.topic} is silent: it carries {self._offered[0]}, not {' or '.join(self._types)}"
+        return f"{self.topic} is silent: it has a publisher, but no messages arrive"

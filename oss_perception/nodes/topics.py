@@ -1,0 +1,28 @@
+"""The names of the topics. They are relative, so a namespace moves them all."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from oss_perception.io.provenance import slug
+
+DEFAULT_CAMERA = "/camera/image_raw"
+DIAGNOSTICS = "/diagnostics"
+OSS = "perception/oss"
+
+
+@dataclass(frozen=True)
+class Topics:
+    """One camera's topics."""
+
+    image: str
+    prefix: str = "perception"
+
+    def __getitem__(self, name: str) -> str:
+        return f"{self.prefix}/{name}"
+
+
+def topics_of(image_topics: Sequence[str]) -> list[Topics]:
+    """With several cameras, each has its topics under a name made from its image topic."""
+    if len(image_topics) == 1:
+        return [Topics(image_topics[0])]
+    return [Topics(topic, f"perception/{slug(topic)}") for topic in image_topics]

@@ -1,0 +1,42 @@
+"""A thread that works on the newest job of each camera, in turn."""
+
+import threading
+from collections.abc import Callable, Hashable
+from typing import Generic, TypeVar
+
+_Job = TypeVar("_Job")
+
+
+class NewestFirst(Generic[_Job]):
+    """Each key has room for one waiting job, so no queue grows and no camera starves."""
+
+    def __init__(self, work: Callable[[_Job], None], skip: Callable[[_Job], None]) -> None:
+        self._work, self._skip = work, skip
+        self._waiting: dict[Hashable, _Job] = {}
+        self._changed, self._stopping = threading.Condition(), False
+        self._thread = threading.Thread(target=self._run, daemon=True)
+        self._thread.start()
+
+    def offer(self, key: Hashable, job: _Job) -> None:
+        with self._changed:
+            # Replacing a value keeps its key's place in the line.
+            replaced, self._waiting[key] = self._waiting.get(key), job
+            self._changed.notify()
+        if replaced is not None:
+            self._skip(replaced)
+
+    def stop(self) -> None:
+        """Returns when the waiting jobs are done."""
+        with self._changed:
+            self._stopping = True
+            self._changed.notify()
+        self._thread.join()
+
+    def _run(self) -> None:
+        while True:
+            with self._changed:
+                self._changed.wait_for(lambda: self._waiting or self._stopping)
+                if not self._waiting:
+                    return
+                job = self._waiting.pop(next(iter(self._waiting)))
+            self._work(job)

@@ -1,0 +1,62 @@
+"""The report on a recording that has no labels."""
+
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+from matplotlib.axes import Axes
+
+from oss_perception import drawing
+from oss_perception.detections import Detections
+from oss_perception.filtering.policy import Policy
+from oss_perception.io.labelled import file_name
+from oss_perception.io.recordings import Frame
+from oss_perception.report.page import Picture, picture, write_page
+from oss_perception.report.plots import COLOURS, label, plot
+
+_GALLERY_FRAMES, _GALLERY_WIDTH = 6, 1000
+
+
+@plot
+def _timeline(axes: Axes, counts: Sequence[tuple[int, int]]) -> None:
+    axes.stackplot(
+        range(len(counts)),
+        np.transpose(counts),
+        labels=["kept", "discarded"],
+        colors=[COLOURS[3], COLOURS[6]],
+        step="mid",
+    )
+    label(axes, "frame", "detections")
+
+
+class DriveLog:
+    """Counts what passes, and keeps pictures of a few frames spread over the drive."""
+
+    def __init__(self, expected_frames: int | None) -> None:
+        self._every = -(-(expected_frames or 600) // _GALLERY_FRAMES)
+        self.per_frame: list[tuple[int, int]] = []
+        self.kept, self.discarded = Counter[str](), Counter[str]()
+        self.gallery: list[Picture] = []
+
+    def add(self, frame: Frame, marked: Detections) -> None:
+        kept, discarded = marked[marked.is_kept], marked[~marked.is_kept]
+        if len(self.per_frame) % self._every == 0 and len(self.gallery) < _GALLERY_FRAMES:
+            drawn = drawing.scaled_to_width(
+                drawing.draw_detections(frame.image, marked), _GALLERY_WIDTH
+            )
+            caption = f"{file_name(frame.name)}: {len(kept)} kept, {len(discarded)} discarded"
+            self.gallery.append(picture(drawn, caption))
+        self.per_frame.append((len(kept), len(discarded)))
+        self.kept.update(kept.labels)
+        self.discarded.update(discarded.labels)
+
+    def write(self, path: Path, recording: str, policy: Policy) -> None:
+        write_page(
+            "drive.html",
+            path,
+            log=self,
+            recording=recording,
+            policy=policy,
+            timeline=_timeline(self.per_frame),
+        )
