@@ -12,3 +12,8 @@ Bools = NDArray[np.bool_]
 Image = NDArray[Any]
 # (height, width) in pixels.
 Size = tuple[int, int]
+
+
+def count(mask: Bools) -> int:
+    """As a plain integer, which JSON and the schemas take."""
+    return int(np.count_nonzero(mask))

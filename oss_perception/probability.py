@@ -8,7 +8,7 @@ _TINY = 1e-6
 
 
 def sigmoid(logits: Floats) -> Floats:
-    return 1 / (1 + np.exp(-np.clip(logits, -60, 60)))
+    return np.asarray(1 / (1 + np.exp(-np.clip(logits, -60, 60))))
 
 
 def logit(probability: Floats) -> Floats:

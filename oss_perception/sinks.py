@@ -42,18 +42,19 @@ def video_writer(path: Path) -> Iterator[Sink]:
         raise PerceptionError(f"{path}: a video's name must end in .mp4, .mkv or .mov")
     with staged_file(path) as staged, av.open(str(staged), "w") as container:
         stream = container.add_stream("h264", options={"preset": "veryfast"})
-        stream.codec_context.time_base = _MILLISECOND
+        codec = stream.codec_context
+        codec.time_base = _MILLISECOND
         last_ns, time_ms = None, 0
 
         def write(frame: Frame, detections: Detections) -> None:
             nonlocal last_ns, time_ms
             if last_ns is None:
-                stream.height, stream.width = (side + side % 2 for side in frame.image.shape[:2])
+                codec.height, codec.width = (side + side % 2 for side in frame.image.shape[:2])
             else:
                 gap_ms = round((frame.stamp_ns - last_ns) / 1e6)
                 time_ms += gap_ms if 0 < gap_ms <= _MAX_GAP_MS else _UNSTAMPED_GAP_MS
             last_ns = frame.stamp_ns
-            canvas = np.empty((stream.height, stream.width, 3), np.uint8)
+            canvas = np.empty((codec.height, codec.width, 3), np.uint8)
             letterbox(draw_detections(frame.image, detections), canvas)
             picture = av.VideoFrame.from_ndarray(canvas, format="bgr24")
             picture.pts, picture.time_base = time_ms, _MILLISECOND

@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from oss_perception.cli import detect, filter, inspect, mine, ros, train
+from oss_perception.cli import detect, doctor, filter, inspect, mine, ros, train
 from oss_perception.errors import PerceptionError
 
 app = typer.Typer(
@@ -29,7 +29,7 @@ for command in (
     mine.subset,
     train.campaign,
     inspect.inspect,
-    inspect.doctor,
+    doctor.doctor,
 ):
     app.command()(command)
 

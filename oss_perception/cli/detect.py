@@ -80,7 +80,8 @@ def build_engine(
     opened = Model.open(model)
     if compute_capability:
         print(
-            f"Built {cached_engine(opened, compute_capability.upper())}. It has not been run or checked."
+            f"Built {cached_engine(opened, compute_capability.upper())}. It "
+            "has not been run or checked."
         )
     else:
         Detector.load(model, backend="tensorrt")

@@ -55,11 +55,13 @@ def _print_policy(policy: "Policy") -> None:
     print(f"\n{won}, by risk: {contest}. Chosen: {policy.risk.kind}.")
     if budget.protocol == "paper":
         print(
-            f"Set to {budget.in_words()} on these frames, in the paper's protocol. It promises nothing."
+            f"Set to {budget.in_words()} on these frames, in the paper's "
+            "protocol. It promises nothing."
         )
     elif all(rule.threshold is None for rule in policy.classes):
         print(
-            f"The data can't support a promise to {budget.in_words()}, so this policy discards nothing."
+            f"The data can't support a promise to {budget.in_words()}, so this "
+            "policy discards nothing."
         )
     else:
         print(f"Promise: {budget.in_words()}, with {100 * budget.confidence:g}% confidence.")

@@ -1,4 +1,4 @@
-"""`inspect` and `doctor`."""
+"""`inspect`."""
 
 from typing import Annotated
 
@@ -6,7 +6,7 @@ import typer
 import yaml
 
 from oss_perception.cli import options
-from oss_perception.cli.output import print_json, print_table
+from oss_perception.cli.output import print_json
 
 
 def inspect(
@@ -27,13 +27,3 @@ def inspect(
             ),
             end="",
         )
-
-
-def doctor() -> None:
-    """Say what is installed, which back end would run, and what to fix."""
-    from oss_perception.jobs.doctor import examine
-
-    findings = list(examine())
-    print_table(("", "part", "found", "to fix it"), findings)
-    if any(finding.state == "broken" for finding in findings):
-        raise typer.Exit(1)

@@ -51,7 +51,8 @@ def mine(
     with closing(Store(store)) as filled:
         summary = filled.summary()
     print(
-        f"{store} holds {summary['frames']} of {summary['frames_seen']} frames seen, in {summary['bytes'] / 1e6:.0f} MB"
+        f"{store} holds {summary['frames']} of {summary['frames_seen']} frames seen, in "
+        f"{summary['bytes'] / 1e6:.0f} MB"
     )
 
 
@@ -134,7 +135,8 @@ def select(
         )
     oss = "undefined, as nothing was detected" if batch.oss is None else f"{batch.oss:.3f}"
     print(
-        f"\nWrote {len(batch.frames)} frames to {output}. OSS against all that was seen, from detections: {oss}"
+        f"\nWrote {len(batch.frames)} frames to {output}. OSS against all that was "
+        f"seen, from detections: {oss}"
     )
 
 
@@ -234,5 +236,6 @@ def subset(
         whole, open_crops(reference), output, share, tries, seed, parse_class_map(class_map or [])
     )
     print(
-        f"Wrote {size} frames to {output}: OSS {max(tried):.3f}, where the median of {tries} subsets has {median(tried):.3f}"
+        f"Wrote {size} frames to {output}: OSS {max(tried):.3f}, where the median of "
+        f"{tries} subsets has {median(tried):.3f}"
     )

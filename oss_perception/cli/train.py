@@ -86,7 +86,8 @@ def train(
 
     model = run_training([one.labelled for one in screened], output, recipe)
     print(
-        f"Wrote {output}, fingerprint {model.fingerprint}. Next: fit SET --model {output} --keep-correct 0.95"
+        f"Wrote {output}, fingerprint {model.fingerprint}. Next: fit SET --model "
+        f"{output} --keep-correct 0.95"
     )
 
 

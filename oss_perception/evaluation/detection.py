@@ -6,7 +6,7 @@ import numpy as np
 from scipy import stats
 
 from oss_perception import boxes
-from oss_perception.arrays import Bools, Floats
+from oss_perception.arrays import Bools, Floats, count
 from oss_perception.filtering.matching import Evidence, Matches, Outcome
 
 Metrics = dict[str, Any]
@@ -40,7 +40,7 @@ def average_precision(evidence: Evidence) -> Metrics:
     class_id = evidence.vocabulary.of_detected[matches.detections.class_id]
     classes: Metrics = {}
     for index, name in enumerate(evidence.vocabulary.names):
-        if objects := np.count_nonzero(evidence.objects.class_id == index):
+        if objects := count(evidence.objects.class_id == index):
             levels = zip(
                 matches.correct_at[class_id == index].T,
                 matches.false_at[class_id == index].T,

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from oss_perception import boxes
-from oss_perception.arrays import Bools, Floats, Ints
+from oss_perception.arrays import Bools, Floats, Ints, count
 from oss_perception.evaluation import promise, separation
 from oss_perception.evaluation.detection import (
     Metrics,
@@ -111,7 +111,7 @@ class Assessment:
             n for n in (separation.POLICY, separation.WEIGHTED_SUM, separation.SCORE) if n in values
         ]
         lost = self.marked.class_id[self._correct & ~self._kept]
-        losses = {index: int(np.count_nonzero(lost == index)) for index in self._filtered}
+        losses = {index: count(lost == index) for index in self._filtered}
         return {
             "removed_at_same_loss": {
                 n: promise.removed_at_loss(values[n], matches, losses) for n in rivals

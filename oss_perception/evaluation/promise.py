@@ -3,7 +3,7 @@
 import numpy as np
 from sklearn.metrics import roc_curve
 
-from oss_perception.arrays import Bools, Floats, Ints
+from oss_perception.arrays import Bools, Floats, Ints, count
 from oss_perception.evaluation.detection import Metrics, mean, share
 from oss_perception.filtering import bounds
 from oss_perception.filtering.matching import Matches
@@ -15,7 +15,7 @@ _ROC_POINTS = 200
 
 def tally(kept: Bools, correct: Bools, objects: int) -> Metrics:
     """Counts and shares before and after the filter, for any slice of the boxes."""
-    kept_correct = np.count_nonzero(kept & correct)
+    kept_correct = count(kept & correct)
     return {
         "objects": int(objects),
         "correct": int(correct.sum()),
@@ -48,8 +48,8 @@ def removed_at_loss(values: Floats, matches: Matches, losses: dict[int, int]) ->
     for index, allowed in losses.items():
         own = matches.detections.class_id == index
         ranked = np.append(np.sort(values[own & correct])[::-1], -np.inf)
-        removed += np.count_nonzero(values[own & ~correct] > ranked[allowed])
-    return share(removed, np.count_nonzero(~correct))
+        removed += count(values[own & ~correct] > ranked[allowed])
+    return share(removed, count(~correct))
 
 
 def sweep(values: Floats, matches: Matches, filtered: list[int]) -> list[Metrics]:
@@ -89,7 +89,8 @@ def verdict_in_words(
 
     outcome = (
         f"The filter kept {percent(overall['kept_correct'])} of {overall['correct']} correct "
-        f"detections and removed {percent(overall['removed_false'])} of {overall['false']} false ones."
+        f"detections and removed {percent(overall['removed_false'])} of "
+        f"{overall['false']} false ones."
     )
     verdicts = {"all classes together": overall["promise"]["verdict"]}
     if budget.kind == "keep_correct" and budget.protocol == "promise":

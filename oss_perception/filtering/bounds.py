@@ -69,7 +69,7 @@ def tail_count(risk: Floats, group: Ints, share: float, confidence: float) -> fl
 
 
 def promised_threshold(risk: Floats, group: Ints, share: float, confidence: float) -> float | None:
-    """The lowest risk that `share` of new boxes stay at or under, or None if the data can't tell."""
+    """The lowest risk that `share` of new boxes stay within, or None if the data can't tell."""
     count = tail_count(risk, group, share, confidence)
     if not count:
         return None

@@ -32,7 +32,7 @@ class Spread(Schema):
 
 
 def watched(detections: Detections) -> dict[str, Floats]:
-    """The quantities whose spread is compared. The mix of classes is not one: budgets are per class."""
+    """What is compared. The mix of classes is not, since budgets are per class."""
     quantities = {"score": detections.score, "risk": detections.risk, "entropy": detections.entropy}
     if detections.sigma is not None:
         quantities["sigma"] = (detections.sigma / boxes.edge_scales(detections.xyxy)).mean(axis=1)
@@ -40,7 +40,7 @@ def watched(detections: Detections) -> dict[str, Floats]:
 
 
 def distance(counts: Floats, shares: Floats) -> Floats:
-    """The total variation distance: the share of boxes that are in another bin than they should be."""
+    """Total variation: the share of boxes that are in another bin than they should be."""
     return np.asarray(np.abs(counts / counts.sum(axis=-1, keepdims=True) - shares).sum(axis=-1) / 2)
 
 

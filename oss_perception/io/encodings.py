@@ -58,9 +58,9 @@ def decode_message(message: Any, where: object) -> Image:
         return _decode_raw(message, text.lower(), where)
     image = decode_image(bytes(message.data), where)
     # A compressed Bayer image is still the sensor's mosaic, as one grey channel.
-    if (mosaic := re.match(r"bayer_\w{4}", text.lower())) and "compressed bgr" not in text:
-        if mosaic[0] in _PACKED and np.array_equal(image[..., 0], image[..., 2]):
-            return _convert(np.ascontiguousarray(image[..., :1]), mosaic[0], where)
+    mosaic = re.match("bayer_(rggb|bggr|gbrg|grbg)", text.lower())
+    if mosaic and np.array_equal(image[..., 0], image[..., 2]):
+        return _convert(np.ascontiguousarray(image[..., :1]), mosaic[0], where)
     return image
 
 
@@ -98,7 +98,7 @@ def _decode_raw(message: Any, encoding: str, where: object) -> Image:
     require_sane_size(height, width, where)
     encoding = _ALIASES.get(encoding, encoding)
     if encoding in _SEMI_PLANAR:
-        # Some drivers state the bytes of all planes divided by the height, which is no row's length.
+        # Some drivers give as `step` the bytes of all planes divided by the height.
         step = width if len(message.data) == height * width * 3 // 2 else step
         return _convert(_rows(message, height * 3 // 2, width, where, step), encoding, where)
     if encoding == "nv24":

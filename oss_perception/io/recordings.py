@@ -109,7 +109,7 @@ class _Video(Recording):
         try:
             with av.open(str(path)) as container:
                 stream = container.streams.video[0]
-                require_sane_size(stream.height, stream.width, path)
+                require_sane_size(stream.codec_context.height, stream.codec_context.width, path)
                 super().__init__(path, stream.frames or None)
         except (av.FFmpegError, IndexError) as error:
             raise PerceptionError(f"{path}: not a readable video") from error
@@ -118,7 +118,7 @@ class _Video(Recording):
         with av.open(str(self.path)) as container:
             try:
                 for number, picture in enumerate(container.decode(video=0)):
-                    image = picture.to_ndarray(format="bgr24")
+                    image: Image = picture.to_ndarray(format="bgr24")
                     # A phone stores its pictures as the sensor lay, with the turn that shows them.
                     for _ in range(round(picture.rotation / 90) % 4):
                         image = cv2.rotate(image, cv2.ROTATE_90_COUNTERCLOCKWISE)

@@ -25,8 +25,9 @@ def json_line(name: str, stamp_ns: int, detections: Detections, **more: object) 
     def listed(values: Any, digits: int) -> list[Any]:
         if values is None:
             return [None] * len(detections)
-        rounded = np.round(values.astype(np.float64), digits)
-        return list(np.where(np.isfinite(rounded), rounded, None).tolist())  # type: ignore[call-overload]
+        rounded = np.round(values.astype(np.float64), digits).astype(object)
+        rounded[~np.isfinite(values)] = None
+        return list(rounded.tolist())
 
     fields = {
         "box": listed(detections.xyxy, 3),

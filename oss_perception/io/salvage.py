@@ -113,10 +113,15 @@ def _sqlite(path: Path) -> Iterator[RawMessage]:
         database.execute("PRAGMA writable_schema = ON")
         topics = {row[0]: row[1:] for row in database.execute("SELECT id, name, type FROM topics")}
         # One row a query: a cursor reads ahead, and would lose the last whole row to the damage.
-        query, last = "SELECT id, topic_id, timestamp, data FROM messages WHERE id > ? LIMIT 1", -1
+        query = "SELECT id, topic_id, timestamp, data FROM messages WHERE id > ? LIMIT 1"
+        # SQLite fills a cut page with zeros, so there a row counts only once the next has come.
+        is_cut_in_page = path.stat().st_size % database.execute("PRAGMA page_size").fetchone()[0]
+        last, waiting = -1, list[RawMessage]()
         while row := database.execute(query, [last]).fetchone():
             last, topic, received_ns, data = row
-            yield RawMessage(*topics[topic], received_ns, data)
+            waiting.append(RawMessage(topics[topic][0], topics[topic][1], received_ns, data))
+            if len(waiting) > bool(is_cut_in_page):
+                yield waiting.pop(0)
 
 
 def file_magic(path: Path) -> bytes:

@@ -1,4 +1,4 @@
-"""Getting a detector's boxes for labelled frames: by running it, from a file or from a recording."""
+"""A detector's boxes for labelled frames: from their images, a file or a recording."""
 
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor

@@ -8,7 +8,8 @@ from typing import TypeVar
 
 from oss_perception.errors import PerceptionError, require_extra
 
-_Job, _Result = TypeVar("_Job"), TypeVar("_Result")
+_Job = TypeVar("_Job")
+_Result = TypeVar("_Result")
 
 
 def _attempt(work: Callable[[_Job], _Result], job: _Job) -> _Result | PerceptionError:

@@ -6,9 +6,8 @@ from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 
-import numpy as np
-
 from oss_perception import boxes
+from oss_perception.arrays import count
 from oss_perception.detector.model import Description
 from oss_perception.errors import PerceptionError
 from oss_perception.io.labelled import LabelledFrame, LabelledSet
@@ -41,7 +40,10 @@ def open_crops(spec: str, kind: FeatureKind = "paper") -> Crops:
             f"{path}: a store keeps only the paper's features; select a batch first"
         )
     with closing(Store(path)) as store:
-        return replace(seen_crops([store]), name=spec)
+        crops = replace(seen_crops([store]), name=spec)
+    if not crops.by_class:
+        raise PerceptionError(f"{path}: the store has seen no objects")
+    return crops
 
 
 def open_guides(
@@ -78,8 +80,8 @@ class Screened:
         frames = [frame for frame in self.labelled.frames if not unwanted(frame)]
         if not frames:
             raise PerceptionError(f"{self.labelled.name}: it has only frames {which}")
-        if count := len(self.labelled.frames) - len(frames):
-            self.note(f"left out {count} of {len(self.labelled.frames)} frames {which}")
+        if dropped := len(self.labelled.frames) - len(frames):
+            self.note(f"left out {dropped} of {len(self.labelled.frames)} frames {which}")
         self.labelled = self.labelled.with_frames(frames)
         return self
 
@@ -115,7 +117,7 @@ class Screened:
             clipped = frame.xyxy if frame.size is None else boxes.clip(frame.xyxy, frame.size)
             inside = boxes.areas(clipped) > 0
             if not inside.all():
-                outside, first = outside + np.count_nonzero(~inside), first or frame.name
+                outside, first = outside + count(~inside), first or frame.name
             labels = tuple(label for label, ok in zip(frame.labels, inside, strict=True) if ok)
             frames.append(replace(frame, xyxy=clipped[inside], labels=labels))
         total = sum(len(frame.labels) for frame in self.labelled.frames)

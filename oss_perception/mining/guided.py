@@ -1,4 +1,4 @@
-"""Choosing with OSS: of the uncertain frames, those that bring a labelled set closest to a reference."""
+"""Choosing with OSS: the uncertain frames that bring a labelled set closest to a reference."""
 
 import math
 
@@ -43,7 +43,7 @@ class _ClassGain:
             density = self._grid.density(held)
             current = jsd(density, self._target)
             now = 1 / (current + float(count_term(len(held), self._reference_count)))
-            # To first order, a crop moves the divergence by the slope at its cell, less the mean slope.
+            # To first order, a crop moves the divergence by its cell's slope less the mean slope.
             slope = np.log(2 * density / (density + self._target)).clip(min=-4) / 2
             moves = self._grid.at(slope, self._features) - slope @ density
             divergence = np.maximum(
@@ -56,7 +56,7 @@ class _ClassGain:
 def guided_choice(
     candidates: Crops, frames: int, wanted: int, labelled: Crops | None, reference: Crops
 ) -> dict[int, float]:
-    """Greedily choose among `frames` candidates. Returns each choice with its estimated gain in OSS."""
+    """Greedily choose among `frames` candidates. Returns each with its estimated gain in OSS."""
     gains = [_ClassGain(key, candidates, frames, labelled, reference) for key in reference.by_class]
     weights = class_weights(np.array([[gain.count() for gain in gains]], float))
     chosen: dict[int, float] = {}

@@ -25,7 +25,7 @@ _REPEAT_DISCOUNT = 1e-3
 
 def frame_id(frame: Frame) -> int:
     """The same for the same moment, whatever its recording is called and however it is read."""
-    pixels = zlib.crc32(np.ascontiguousarray(frame.image))
+    pixels = zlib.crc32(np.ascontiguousarray(frame.image).data)
     return int(digest(f"{frame.stamp_ns} {frame.image.shape} {pixels}".encode()), 16) % ID_RANGE
 
 
@@ -66,7 +66,7 @@ class Miner:
     def add(self, frame: Frame, detections: Detections) -> bool:
         """Return whether the frame was new to the store."""
         detections = detections.above(self._ranking.min_score)
-        detections = detections[np.isfinite(detections.xyxy).all(axis=1)]
+        detections = detections[np.isfinite(detections.xyxy.sum(axis=1))]
         source, kept = self._source(detections), detections[detections.is_kept]
         features, usable = crop_features(frame.image, kept.xyxy)
         scene = signature(frame.image)

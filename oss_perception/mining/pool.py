@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -16,7 +17,7 @@ from oss_perception.mining.strategies import Strategy, term
 
 @dataclass(frozen=True, eq=False)
 class Pool:
-    """Parallel arrays over frames, in the order of their ids. A frame in two stores is here once."""
+    """Parallel arrays over frames, in the order of their ids. Each frame is here once."""
 
     stores: Sequence[Store]
     class_names: tuple[str, ...]
@@ -44,7 +45,7 @@ class Pool:
 def score_pool(stores: Sequence[Store], strategy: Strategy, seed: int) -> Pool:
     """Only one number an object and uncertainty is held, so a million frames fit in memory."""
     class_names = merge_class_names(name for store in stores for name in store.class_names())
-    parts: dict[str, list[Ints | Floats]] = defaultdict(list)
+    parts: dict[str, list[Any]] = defaultdict(list)
     for number, store in enumerate(stores):
         earlier = set(np.concatenate(parts["ids"]).tolist()) if parts else set()
         for source, ids, blobs in store.objects():

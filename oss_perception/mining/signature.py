@@ -61,7 +61,7 @@ class Scenes:
         self._taken = [_Block(taken)] if taken else []
 
     def take_new(self, scenes: Sequence[Scene], most: int) -> list[int]:
-        """Take, in order, up to `most` that are unlike all before them, and return their indices."""
+        """Take in order up to `most` that are unlike all before them. Returns their indices."""
         offered, new = _Block(scenes), np.ones(len(scenes), bool)
         for block in self._taken:
             new &= offered.unlike(block)

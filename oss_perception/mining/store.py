@@ -70,10 +70,10 @@ class Store:
     def objects(self) -> Iterator[tuple[Source, list[int], list[bytes]]]:
         """The ids and packed detections of all stored frames, some thousands at a time."""
         for rows in self._chunks("SELECT source, id, objects FROM frames ORDER BY id"):
-            yield from ((self.source(key), *columns) for key, *columns in _by_source(rows))
+            yield from ((self.source(key), ids, blobs) for key, ids, blobs in _by_source(rows))
 
     def seen(self, most: int) -> tuple[list[tuple[int, Source, bytes]], int]:
-        """The crops of the frames with the lowest ids, and the id under which that is all frames."""
+        """The crops of the frames with the lowest ids, and the id under which none is missing."""
         with self.snapshot():
             rows = self._rows("SELECT id, source, crops FROM seen ORDER BY id LIMIT ?", most + 1)
             bar = rows.pop()[0] if len(rows) > most else self.bar("crops")

@@ -44,11 +44,11 @@ def term(name: str, detections: Detections, calibration: Calibration | None) -> 
 
 
 def _min_max(values: Floats) -> Floats:
-    return (values - values.min()) / max(float(np.ptp(values)), 1e-12)
+    return np.asarray((values - values.min()) / max(float(np.ptp(values)), 1e-12))
 
 
 def _standardised(values: Floats) -> Floats:
-    return (values - values.mean()) / max(float(values.std()), 1e-12)
+    return np.asarray((values - values.mean()) / max(float(values.std()), 1e-12))
 
 
 class Strategy(Schema):
@@ -92,7 +92,7 @@ class Strategy(Schema):
         return scores / np.maximum(counts, 1) if self.aggregate == "mean" else scores
 
     def queue(self, ranking: Ints) -> Ints:
-        """The order in which to consider frames, from their ranking with the highest score first."""
+        """The order in which to consider frames, from their ranking by falling score."""
         if self.pick != "bins":
             return ranking
         # The bins take turns. The last one gives its most certain frames, as the paper's does.

@@ -125,7 +125,10 @@ class StoreWriter(Store):
             size = len(image) + len(record.objects) + len(record.crops) + _FRAME_OVERHEAD
             values = [*astuple(record), size, is_candidate]
             sql.execute(
-                f"INSERT INTO frames ({RECORD_COLUMNS}, bytes, is_candidate) VALUES ({', '.join('?' * len(values))})",
+                (
+                    f"INSERT INTO frames ({RECORD_COLUMNS}, bytes, is_candidate) VALUES "
+                    f"({', '.join('?' * len(values))})"
+                ),
                 values,
             )
             sql.execute("INSERT INTO images VALUES (?, ?)", [record.id, image])
@@ -145,7 +148,8 @@ class StoreWriter(Store):
                 self._tighten(sql, pool, highest)
         while self._is_over("candidates"):
             frame_id, usefulness = sql.execute(
-                "SELECT id, usefulness FROM frames WHERE is_candidate ORDER BY usefulness, id LIMIT 1"
+                "SELECT id, usefulness FROM frames WHERE is_candidate ORDER "
+                "BY usefulness, id LIMIT 1"
             ).fetchone()
             _demote(sql, frame_id)
             _delete(sql, "id = ? AND id >= ?", frame_id, self.bar("reservoir"))

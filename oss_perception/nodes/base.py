@@ -34,7 +34,7 @@ def _descriptor(field: FieldInfo) -> ParameterDescriptor:
 
 
 class PipelineNode(LifecycleNode, Generic[_Parameters]):  # type: ignore[misc]
-    """`load` runs on configure, `start` on activate, `stop` on deactivate and `unload` on cleanup."""
+    """Configure, activate, deactivate and cleanup run `load`, `start`, `stop` and `unload`."""
 
     def __init__(self, name: str, schema: type[_Parameters]) -> None:
         super().__init__(name)
@@ -81,7 +81,7 @@ class PipelineNode(LifecycleNode, Generic[_Parameters]):  # type: ignore[misc]
         receive: Callable[[Any, str], None],
         after: Callable[[], object] | None = None,
     ) -> Input:
-        """In lockstep the subscription waits until `after` is true: the rest of the chain is linked."""
+        """In lockstep the subscription waits until `after` says that the chain is linked."""
         self._inputs.append(
             Input(self, topic, types, receive, after if self.settings.lockstep else None)
         )

@@ -104,8 +104,14 @@ def run_demo(
         if labelled:
             screened = Screened(labelled)
             screened.notes += [
-                "this drive is synthetic: it shows that the nodes work, not how well they do on a real road",
-                f"AP here covers only the boxes that the nodes passed on, from a score of {policy.min_score:g}",
+                (
+                    "this drive is synthetic: it shows that the nodes work, not how "
+                    "well they do on a real road"
+                ),
+                (
+                    "AP here covers only the boxes that the nodes passed on, from a "
+                    f"score of {policy.min_score:g}"
+                ),
             ]
             print(
                 write_report(output, screened, found, policy, gallery=log.gallery)["verdict"][

@@ -9,7 +9,7 @@ from diagnostic_msgs.msg import DiagnosticStatus
 from std_msgs.msg import Float32
 from vision_msgs.msg import Detection2DArray
 
-from oss_perception.arrays import Bools
+from oss_perception.arrays import Bools, count
 from oss_perception.detections import Detections
 from oss_perception.errors import FrameError, PerceptionError
 from oss_perception.filtering.gate import Gate
@@ -75,7 +75,7 @@ class _Camera:
             self._latency.publish(Float32(data=latency))
         self.sample = received.detections
         self._health.count("processed", latency=latency)
-        self._health.count("not_finite", int(np.count_nonzero(~has_finite_uncertainty(listed))))
+        self._health.count("not_finite", count(~has_finite_uncertainty(listed)))
         if not self._mismatch:
             self._seen.update(listed.labels)
             self._discarded.update(listed[~listed.is_kept].labels)

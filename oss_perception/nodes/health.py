@@ -40,8 +40,9 @@ class Health:
     ) -> DiagnosticStatus:
         with self._lock:
             now, processed = time.monotonic(), self._totals["processed"]
+            rate = (processed - self._processed_before) / max(now - self._since, 1e-3)
             facts: dict[str, object] = {
-                "rate_hz": f"{(processed - self._processed_before) / max(now - self._since, 1e-3):.1f}",
+                "rate_hz": f"{rate:.1f}",
                 "worst_latency_ms": f"{max(self._latencies):.1f}" if self._latencies else "unknown",
                 **self._totals,
                 **(values or {}),

@@ -26,7 +26,7 @@ _SILENCE_SECONDS = 3
 
 
 class Input:
-    """Reliable if every publisher is, since that loses nothing. Otherwise best effort, which hears all.
+    """Reliable if every publisher is, which loses nothing. Else best effort, which hears all.
 
     `receive` gets the message and its type. Types other than ours come as serialised bytes, which
     rosbags decodes without copying an image.
@@ -88,5 +88,8 @@ class Input:
         if not self._offered:
             return f"{self.topic} is silent: nobody publishes it"
         if not set(self._offered) & set(self._types):
-            return f"{self.topic} is silent: it carries {self._offered[0]}, not {' or '.join(self._types)}"
+            return (
+                f"{self.topic} is silent: it carries {self._offered[0]}, not "
+                f"{' or '.join(self._types)}"
+            )
         return f"{self.topic} is silent: it has a publisher, but no messages arrive"

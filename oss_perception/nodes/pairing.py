@@ -3,7 +3,8 @@
 from collections import deque
 from typing import Generic, TypeVar
 
-_Image, _Boxes = TypeVar("_Image"), TypeVar("_Boxes")
+_Image = TypeVar("_Image")
+_Boxes = TypeVar("_Boxes")
 # A stamp, and the image's checksum or 0 where the detector gave none.
 Key = tuple[int, int]
 _ROOM = 16

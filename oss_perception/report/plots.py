@@ -4,23 +4,24 @@ import io
 import warnings
 from collections.abc import Callable
 from functools import wraps
-from typing import Concatenate, ParamSpec
+from typing import Any, Concatenate, ParamSpec
 
 import matplotlib
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.rcsetup import cycler
 from matplotlib.ticker import PercentFormatter
 
 from oss_perception.report.page import data_uri
 
 _Arguments = ParamSpec("_Arguments")
 COLOURS = ["#0b6bcb", "#e07b00", "#6b7280", "#12855a", "#b4318f", "#7a4fd0", "#c0392b", "#8a6d1a"]
-_STYLE = {
+_STYLE: Any = {
     "axes.spines.top": False,
     "axes.spines.right": False,
     "axes.grid": True,
     "axes.axisbelow": True,
-    "axes.prop_cycle": matplotlib.rcsetup.cycler(color=COLOURS),
+    "axes.prop_cycle": cycler(color=COLOURS),
     "grid.color": "#e8eaed",
     "font.size": 9,
     "legend.frameon": False,

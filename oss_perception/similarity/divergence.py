@@ -26,24 +26,29 @@ def _scott_factor(points: Floats) -> float:
 
 
 class Grid:
-    """Cells over the features, whitened so that an equal mix of the two clouds is round."""
+    """Cells along the axes in which both clouds are uncorrelated, scaled to their equal mix.
+
+    There each cloud's KDE kernel is a product of one-dimensional ones, which is quick to apply.
+    """
 
     def __init__(self, p: Floats, q: Floats) -> None:
         p, q = np.asfortranarray(p, np.float64), np.asfortranarray(q, np.float64)
-        self._centre, half_gap = (
-            (p.mean(axis=0) + q.mean(axis=0)) / 2,
-            (p.mean(axis=0) - q.mean(axis=0)) / 2,
-        )
-        mixed = (_covariance(p) + _covariance(q)) / 2 + np.outer(half_gap, half_gap)
-        variances, axes = np.linalg.eigh(mixed)
+        means, of_p, of_q = (p.mean(axis=0), q.mean(axis=0)), _covariance(p), _covariance(q)
+        variances, axes = np.linalg.eigh((of_p + of_q) / 2)
+        whitening = axes / np.sqrt(variances)
+        whitening = whitening @ np.linalg.eigh(whitening.T @ (of_p - of_q) @ whitening)[1]
+        half_gap = (means[0] - means[1]) / 2 @ whitening
+        self._centre = (means[0] + means[1]) / 2
         self._bins = round(_CELLS ** (1 / p.shape[1]))
         self._unit = self._bins / (2 * _REACH)
-        self._to_cells = (axes / np.sqrt(variances) * self._unit).T
+        self._to_cells = (whitening / np.sqrt(1 + half_gap**2) * self._unit).T
         self._shape = (self._bins,) * p.shape[1]
 
     def _place(self, points: Floats) -> Floats:
         """(features, N) positions, in cells."""
-        return self._to_cells @ points.T + (self._bins / 2 - self._to_cells @ self._centre)[:, None]
+        return np.asarray(
+            self._to_cells @ points.T + (self._bins / 2 - self._to_cells @ self._centre)[:, None]
+        )
 
     def _cells(self, places: Floats) -> Ints:
         return np.asarray(
@@ -54,8 +59,8 @@ class Grid:
         """The cloud's share of each cell, smoothed with Scott's bandwidth as a KDE would be."""
         places = self._place(points)
         density = np.bincount(self._cells(places), minlength=math.prod(self._shape)) / len(points)
-        # One imaginary crop of the mix's spread gives a cloud of one crop a width.
-        spreads = np.sqrt((places.var(axis=1) * len(points) + self._unit**2) / (len(points) + 1))
+        # A cloud of one crop has no spread of its own, and borrows the mix's.
+        spreads = np.sqrt(places.var(axis=1) + (self._unit / len(points)) ** 2)
         gaps = np.subtract.outer(np.arange(self._bins), np.arange(self._bins))
         for width in np.maximum(spreads * _scott_factor(points), 0.3):
             kernel = np.exp(np.maximum(-0.5 * (gaps / width) ** 2, -40))

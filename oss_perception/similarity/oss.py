@@ -60,7 +60,7 @@ def compare(
     estimator: Estimator = "histogram",
     trigger: float = DEFAULT_TRIGGER,
 ) -> list[Similarity]:
-    """Each set's OSS to the reference. It depends on the other sets, through beta and the weights."""
+    """Each set's OSS to the reference. It depends on the others, through beta and the weights."""
     if not reference.by_class:
         raise PerceptionError(f"{reference.name}: it has no objects larger than 2 pixels")
     spelling = {class_key(name): name for name in reference.class_names}

@@ -83,7 +83,7 @@ class Batches(Dataset[Batch]):
         focus: Floats | None,
         rng: np.random.Generator,
     ) -> tuple[Image, Targets]:
-        """A zoomed, cropped, recoloured and perhaps mirrored part of a frame, with `focus` in it."""
+        """A zoomed, cropped, recoloured and perhaps mirrored part of a frame, around `focus`."""
         frame = self._frames[index]
         image = frame.read()
         original = np.array(image.shape[1::-1])

@@ -27,6 +27,10 @@ class Graph(nn.Module):
     def __init__(self, network: Network) -> None:
         super().__init__()
         self.network = copy.deepcopy(network).eval()
+        # The first convolution is made to take BGR, which spares reordering every frame.
+        stem = next(m for m in self.network.body.backbone.modules() if isinstance(m, nn.Conv2d))
+        for tensor in (stem.weight, self.network.mean, self.network.std):
+            tensor.data = tensor.data.flip(1)
         # Fixed masks give a frame the same MC dropout result on every run and back end.
         rng, channels = torch.Generator().manual_seed(0), network.locate.in_features
         self.register_buffer("masks", network.dropout_masks(_MC_SAMPLES, channels, rng)[:, None])
@@ -34,7 +38,7 @@ class Graph(nn.Module):
 
     def forward(self, frame: Tensor) -> Tensor:
         network = self.network
-        features = network(frame)
+        features = network.extract((frame.float().permute(0, 3, 1, 2) - network.mean) / network.std)
         logits = network.classify(features.for_class[0])
         best = logits.amax(1).topk(min(_CANDIDATES, int(logits.shape[0]))).indices
         for_class, for_box = features.for_class[0][best], features.for_box[0][best]

@@ -62,6 +62,10 @@ class Checkpoint:
         network.load_state_dict(parts.pop("network"))
         state = {int(index): values for index, values in parts.items()}
         optimiser.load_state_dict(optimiser.state_dict() | {"state": state})
+        # The fused step reads its moments in the memory order of their parameter.
+        for parameter, moments in optimiser.state.items():
+            for name in ("exp_avg", "exp_avg_sq"):
+                moments[name] = torch.empty_like(parameter).copy_(moments[name])
         return int(about["step"])
 
 
@@ -91,7 +95,7 @@ def _optimiser(network: Network, rate: float) -> torch.optim.Optimizer:
 
 def _has_fast_bfloat16(device: torch.device) -> bool:
     if device.type == "cuda":
-        return torch.cuda.is_bf16_supported(including_emulation=False)
+        return bool(torch.cuda.is_bf16_supported(including_emulation=False))
     return bool(torch.cpu._is_avx512_bf16_supported())
 
 

@@ -45,7 +45,7 @@ def assign(scores: Tensor, xyxy: Tensor, anchors: Tensor, targets: Targets) -> T
     quota = overlap.topk(most).values.sum(1).round().clamp(min=fewest).long()
     dearest = cost.topk(most, largest=False).values.gather(1, quota[:, None] - 1)
     best_cost, owner = cost.masked_fill(cost > dearest, _OUT_OF_REACH).min(0)
-    return owner.masked_fill(best_cost >= _OUT_OF_REACH, -1)
+    return torch.where(best_cost < _OUT_OF_REACH, owner, -1)
 
 
 def _inside_any(anchors: Tensor, regions: Tensor) -> Tensor:

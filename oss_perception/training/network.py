@@ -8,7 +8,9 @@ from effdet import EfficientDet, get_efficientdet_config
 from effdet.config.model_config import efficientdet_model_param_dict
 from effdet.efficientdet import FpnCombine, ResampleFeatureMap
 from timm.data import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
+from timm.models._efficientnet_blocks import SqueezeExcite
 from torch import Tensor, nn
+from torch.nn import functional
 
 from oss_perception.detector.model import Architecture
 from oss_perception.errors import PerceptionError
@@ -45,6 +47,15 @@ class _Fusion(nn.Module):
             inputs = [level * weights[index] for index, level in enumerate(inputs)]
         total: Tensor = sum(inputs[1:], inputs[0])
         return total
+
+
+class _Excitation(SqueezeExcite):  # type: ignore[misc]
+    """Pools in place of timm's mean, which makes ONNX Runtime leave its fast memory layout."""
+
+    def forward(self, features: Tensor) -> Tensor:
+        pooled = functional.adaptive_avg_pool2d(features, 1)
+        gate: Tensor = self.gate(self.conv_expand(self.act1(self.conv_reduce(pooled))))
+        return features * gate
 
 
 def _effdet_config(architecture: Architecture) -> Any:
@@ -95,6 +106,8 @@ class Network(nn.Module):
             if isinstance(module, ResampleFeatureMap) and hasattr(module, "upsample"):
                 factor = module.output_size[0] / module.input_size[0]
                 module.upsample = nn.Upsample(scale_factor=factor)
+            if type(module) is SqueezeExcite:
+                module.__class__ = _Excitation
             combine = getattr(module, "combine", None)
             if isinstance(combine, FpnCombine) and combine.weight_method != "attn":
                 module.combine = _Fusion(combine)

@@ -62,8 +62,9 @@ def _card(description: Description, recipe: Recipe, frames: Sequence[LabelledFra
     lines = [
         "# Model card",
         "",
-        f"{description.architecture.name} at {width}x{height}, fingerprint "
-        f"`{description.fingerprint}`, trained for {recipe.epochs:g} epochs on {len(frames)} frames.",
+        f"{description.architecture.name} at {width}x{height}, with the fingerprint "
+        f"`{description.fingerprint}`.",
+        f"It was trained for {recipe.epochs:g} epochs on {len(frames)} frames.",
         "`oss-perception evaluate` measures it. It knows only cameras and scenes like those below.",
         "",
         "## Data",

@@ -55,7 +55,7 @@ def initialise(network: Network, path: Path, classes: Sequence[str], known: Sequ
     old_id = torch.from_numpy(ClassIndex(known)(classes))
     for name in ("classify.weight", "classify.bias"):
         if (old := weights.pop(name, None)) is not None and old.shape[1:] == own[name].shape[1:]:
-            own[name][old_id >= 0] = old[old_id[old_id >= 0]]
+            own[name][old_id >= 0] = old[old_id[old_id >= 0]].float()
     fitting = {n: value for n, value in weights.items() if n in own and value.shape == own[n].shape}
     if any(name.startswith("body.backbone") and name not in fitting for name in own):
         raise PerceptionError(

@@ -48,7 +48,7 @@ class Buffer:
         memory = (ctypes.c_byte * self._bytes).from_address(self._host_address)
         # Tied to the memory, which every view of `host` keeps alive.
         weakref.finalize(memory, runtime().cudaFreeHost, self._host_address)
-        self.host = np.frombuffer(memory, dtype).reshape(shape)
+        self.host = np.frombuffer(memoryview(memory), dtype).reshape(shape)
         self.device_address = int(call("cudaMalloc", self._bytes))
         weakref.finalize(self, runtime().cudaFree, self.device_address)
 

@@ -1,5 +1,7 @@
 """TensorRT on one CUDA stream, with pinned buffers that are allocated once."""
 
+from typing import Any
+
 import numpy as np
 
 from oss_perception.arrays import Floats, Image
@@ -20,7 +22,7 @@ class TensorRtBackend:
         if self._engine is None:
             path.unlink()
             self._engine = self._runtime.deserialize_cuda_engine(cached_engine(model).read_bytes())
-        self._context = self._engine.create_execution_context() if self._engine else None
+        self._context: Any = self._engine.create_execution_context() if self._engine else None
         if self._context is None:
             raise PerceptionError(f"{path}: TensorRT can't load this engine; is GPU memory full?")
         self._stream = cuda.Stream()

@@ -4,7 +4,7 @@ import numpy as np
 from sklearn.isotonic import IsotonicRegression
 
 from oss_perception import boxes
-from oss_perception.arrays import Floats
+from oss_perception.arrays import Bools, Floats
 from oss_perception.filtering.calibration import Calibration, EdgeCurves
 from oss_perception.filtering.curves import Curve
 from oss_perception.filtering.matching import Evidence, Matches, Outcome
@@ -76,7 +76,7 @@ def _edge_curves(matches: Matches, evidence: Evidence, column: str) -> tuple[Edg
     sigma = getattr(detections, column) / scales
     error = np.abs(detections.xyxy - evidence.objects.xyxy[correct.target]) / scales
 
-    def fitted(rows: object) -> EdgeCurves:
+    def fitted(rows: Bools | slice) -> EdgeCurves:
         left, top, right, bottom = map(_sigma_curve, sigma[rows].T, error[rows].T)
         return left, top, right, bottom
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 from sklearn.metrics import roc_auc_score
 
-from oss_perception.arrays import Bools, Floats, Ints
+from oss_perception.arrays import Bools, Floats, Ints, count
 from oss_perception.errors import PerceptionError
 from oss_perception.filtering.calibration import Calibration
 from oss_perception.filtering.cues import compute_cues
@@ -112,11 +112,11 @@ def _rules(
                 name=name,
                 threshold=threshold if math.isfinite(threshold) else None,
                 protected=bool(protected[index]),
-                correct=np.count_nonzero(own & correct),
-                false=np.count_nonzero(own & ~correct),
+                correct=count(own & correct),
+                false=count(own & ~correct),
                 groups=len(np.unique(group[own])),
-                correct_lost=np.count_nonzero(own & correct & discarded),
-                false_removed=np.count_nonzero(own & ~correct & discarded),
+                correct_lost=count(own & correct & discarded),
+                false_removed=count(own & ~correct & discarded),
                 note=thresholds.notes.get(index, ""),
             )
         )
@@ -153,7 +153,7 @@ def fit_policy(
     thresholds = {kind: fit_thresholds(risk) for kind, risk in risks.items()}
     discarded = {kind: risk > thresholds[kind].by_class[class_id] for kind, risk in risks.items()}
     contest = {kind: _achieved(found, matches.correct, budget) for kind, found in discarded.items()}
-    winner = risk_kind or max(
+    winner: str = risk_kind or max(
         contest, key=lambda kind: (contest[kind], roc_auc_score(~matches.correct, risks[kind]))
     )
 

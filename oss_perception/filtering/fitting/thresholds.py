@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import special
 
-from oss_perception.arrays import Bools, Floats, Ints
+from oss_perception.arrays import Bools, Floats, Ints, count
 from oss_perception.errors import PerceptionError
 from oss_perception.filtering import bounds
 from oss_perception.filtering.matching import Evidence, Matches
@@ -65,7 +65,7 @@ class ThresholdFitter:
     def _note(self, index: int, missing_boxes: float) -> str:
         if self._joint[index] < 0:
             return "the labels have no such class"
-        correct = np.count_nonzero(self._members[index] & self._correct)
+        correct = count(self._members[index] & self._correct)
         return _shortfall(missing_boxes, correct, int(self._objects[index]))
 
     def _keep_note(self, index: int, risk: Floats) -> str:
@@ -97,7 +97,7 @@ class ThresholdFitter:
         return Thresholds(final, notes)
 
     def _remove(self, risk: Floats) -> Thresholds:
-        correct = np.array([np.count_nonzero(rows & self._correct) for rows in self._members])
+        correct = np.array([count(rows & self._correct) for rows in self._members])
         filtered = correct >= _MIN_CORRECT_TO_FILTER
         rows = filtered[self._matches.detections.class_id] & ~self._correct
         # Removing false boxes is keeping them on the other side of the threshold.
@@ -107,7 +107,8 @@ class ThresholdFitter:
             raise PerceptionError(
                 f"the data can't support a promise to {budget.in_words()}: that takes "
                 f"{bounds.independent_boxes_needed(budget.share, budget.confidence)} independent "
-                f"false detections in classes with {_MIN_CORRECT_TO_FILTER} correct ones, and there "
+                f"false detections in classes with {_MIN_CORRECT_TO_FILTER} "
+                "correct ones, and there "
                 f"are {rows.sum()} in {len(np.unique(self._group[rows]))} groups"
             )
         notes = {

@@ -7,7 +7,7 @@ import itertools
 
 import numpy as np
 
-from oss_perception.arrays import Bools, Floats
+from oss_perception.arrays import Bools, Floats, count
 from oss_perception.filtering.bounds import plain_losses
 from oss_perception.filtering.policy import Budget
 
@@ -18,7 +18,7 @@ _REFINEMENTS, _LEADERS = 2, 4
 
 def _simplex(dimensions: int, steps: int) -> Floats:
     points = itertools.product(range(steps + 1), repeat=dimensions - 1)
-    return np.array([(*p, steps - sum(p)) for p in points if sum(p) <= steps]) / steps
+    return np.asarray(np.divide([(*p, steps - sum(p)) for p in points if sum(p) <= steps], steps))
 
 
 class PaperObjective:
@@ -30,16 +30,18 @@ class PaperObjective:
         if budget.kind == "remove_false":
             cues, bound, gain = -cues, gain, bound
         lowest, highest = cues.min(axis=0), cues.max(axis=0)
-        self._levels = []
+        self._levels: list[tuple[Floats, Floats, int, int]] = []
         for in_bound, in_gain in zip(bound, gain, strict=True):
             if in_bound.any() and in_gain.any():
-                losses = plain_losses(np.count_nonzero(in_bound), budget.share)
+                losses = plain_losses(count(in_bound), budget.share)
                 # A sum lies between a box's lowest and highest cue, so most boxes can't reach the
                 # threshold under any weights.
                 floor = np.partition(lowest[in_bound], -losses - 1)[-losses - 1]
                 reach = highest >= floor
-                sides = (cues.compress(side & reach, axis=1) for side in (in_bound, in_gain))
-                self._levels.append((*sides, losses, np.count_nonzero(in_gain)))
+                near_bound, near_gain = (
+                    cues.compress(side & reach, axis=1) for side in (in_bound, in_gain)
+                )
+                self._levels.append((near_bound, near_gain, losses, count(in_gain)))
 
     def __call__(self, weights: Floats) -> Floats:
         total = np.zeros(len(weights))
@@ -47,7 +49,7 @@ class PaperObjective:
             risks = weights @ bound
             risks.partition(-losses - 1)
             above = weights @ gain > risks[:, -losses - 1, None]
-            total += np.array([np.count_nonzero(row) for row in above]) / gain_count
+            total += np.array([count(row) for row in above]) / gain_count
         return total / max(len(self._levels), 1)
 
 

@@ -90,9 +90,10 @@ def _merged(parts: Sequence[LabelledSet]) -> LabelledSet:
 def _read_parts(path: Path, root: Path, split: str | None) -> list[LabelledSet]:
     if path.is_dir() and kitti.recognises(path):
         return [kitti.read(path, split)]
-    if path.suffix in (".yaml", ".yml") or path.is_dir():
-        if description := yolo.find_description(root):
-            return [yolo.read(root, description if path.is_dir() else path, split)]
+    if path.suffix in (".yaml", ".yml"):
+        return [yolo.read(root, path, split)] if yolo.describes(path) else []
+    if path.is_dir() and (description := yolo.find_description(root)):
+        return [yolo.read(root, description, split)]
     nearby = (
         [found for depth in ("*", "*/*", "*/*/*") for found in sorted(root.glob(depth))]
         if path.is_dir()

@@ -72,7 +72,7 @@ def read(data: Any, path: Path, finder: ImageFinder) -> LabelledSet:
         fields = task.get("data", task)
         address = fields.get(_TO_NAME) or next(v for v in fields.values() if isinstance(v, str))
         image = finder.find(address, path) or finder.find(task.get("file_upload") or address, path)
-        sized = next((region for region in regions if "original_width" in region), {})
+        sized: Any = next((region for region in regions if "original_width" in region), {})
         frames.append(
             make_frame(
                 unquote(address.split("?d=")[-1].split("?")[0]),

@@ -27,10 +27,14 @@ _SPLITS = ("train", "val", "test")
 _NAME_LISTS = ("classes.txt", "obj.names", "classes.names", "_darknet.labels")
 
 
+def describes(path: Path) -> bool:
+    return "names" in _settings(path)
+
+
 def find_description(root: Path) -> Path | None:
     """The file that names the classes, which is what marks a folder as YOLO."""
     for path in sorted([*root.glob("*.yaml"), *root.glob("*.yml")]):
-        if "names" in _settings(path):
+        if describes(path):
             return path
     lists = (
         path for name in _NAME_LISTS for depth in ("", "*/") for path in root.glob(depth + name)

@@ -1,4 +1,4 @@
-"""What is installed, and what to fix."""
+"""`doctor`."""
 
 import os
 import sys
@@ -7,6 +7,9 @@ from importlib import import_module
 from importlib.util import find_spec
 from typing import NamedTuple
 
+import typer
+
+from oss_perception.cli.output import print_table
 from oss_perception.errors import PerceptionError
 from oss_perception.nodes.environment import ros_obstacle
 
@@ -61,7 +64,7 @@ def _detector() -> Iterator[Finding]:
         yield Finding("broken", "starter model", str(error), "reinstall the package")
 
 
-def examine() -> Iterator[Finding]:
+def _examine() -> Iterator[Finding]:
     yield Finding("ok", "python", sys.version.split()[0])
     yield from (core := list(_core()))
     if all(finding.state == "ok" for finding in core):
@@ -77,3 +80,11 @@ def examine() -> Iterator[Finding]:
             )
         else:
             yield Finding("ok", purpose, ", ".join(modules))
+
+
+def doctor() -> None:
+    """Say what is installed, which back end would run, and what to fix."""
+    findings = list(_examine())
+    print_table(("", "part", "found", "to fix it"), findings)
+    if any(finding.state == "broken" for finding in findings):
+        raise typer.Exit(1)
