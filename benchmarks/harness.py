@@ -1,0 +1,69 @@
+"""What the benchmarks share. Run each as `./run exec python benchmarks/NAME.py`."""
+
+import os
+import re
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+
+# The benchmarks make their inputs with the tests' helpers.
+sys.path.append(str(Path(__file__).parent.parent / "test"))
+
+
+def data_folder():
+    if "OSS_PERCEPTION_DATA" not in os.environ:
+        sys.exit("Set OSS_PERCEPTION_DATA to the folder that holds bdd100k, kitti and kitti_drive.")
+    return Path(os.environ["OSS_PERCEPTION_DATA"])
+
+
+def print_machine():
+    name = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    print(
+        f"{name[1] if name else 'unknown CPU'}, {os.cpu_count()} cores, "
+        f"Python {sys.version.split()[0]}"
+    )
+
+
+def side_by_side(contenders, inputs, rounds=3):
+    """Milliseconds for each input. Contenders take turns, so that a slow spell hits them all."""
+    times = {name: [] for name in contenders}
+    for _ in range(rounds):
+        for name, work in contenders.items():
+            work(inputs[0])
+            for one in inputs:
+                started = time.perf_counter()
+                work(one)
+                times[name].append(1e3 * (time.perf_counter() - started))
+    return {name: np.array(values) for name, values in times.items()}
+
+
+def print_times(title, times):
+    """The ratio is each one's median over the first one's."""
+    print(f"\n{title}")
+    first = np.median(next(iter(times.values())))
+    for name, values in times.items():
+        median, worst = np.quantile(values, [0.5, 0.99])
+        print(
+            f"  {name:<48} median {median:9.3f} ms   99th {worst:9.3f} ms   {median / first:6.2f}x"
+        )
+
+
+def command(*arguments):
+    """Run `oss-perception`. Returns its seconds and its peak memory in MB."""
+    # A child's own high-water mark, unlike its rusage, leaves out the memory of this process.
+    program = (
+        "import atexit, re, sys; from oss_perception.cli import main;"
+        "atexit.register(lambda: print(re.search(r'VmHWM:\\s*(\\d+)', "
+        "open('/proc/self/status').read())[1]));"
+        "main()"
+    )
+    started = time.perf_counter()
+    done = subprocess.run(
+        [sys.executable, "-c", program, *map(str, arguments)], capture_output=True, text=True
+    )
+    if done.returncode:
+        sys.exit(done.stderr)
+    return time.perf_counter() - started, int(done.stdout.split()[-1]) * 1024 / 1e6

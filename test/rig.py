@@ -1,0 +1,111 @@
+"""The nodes as real processes, with a probe that plays the camera and the planner."""
+
+import time
+import uuid
+from collections import defaultdict
+
+from diagnostic_msgs.msg import DiagnosticArray
+from oss_perception.msg import Detections, FrameStatus
+from rclpy.executors import SingleThreadedExecutor
+from rclpy.node import Node
+from rclpy.qos import QoSProfile, ReliabilityPolicy
+from sensor_msgs.msg import CompressedImage, Image
+from support import serialised
+from vision_msgs.msg import Detection2DArray
+
+from oss_perception.nodes.processes import NodeProcess
+
+TYPES = {
+    "detections": Detection2DArray,
+    "detections_all": Detection2DArray,
+    "raw": Detections,
+    "marked": Detections,
+    "frames": FrameStatus,
+    "logged": FrameStatus,
+    "overlay": Image,
+}
+
+
+class Rig:
+    def __init__(self, store):
+        self.namespace = f"/test_{uuid.uuid4().hex[:8]}"
+        self.node, self.executor = Node("probe", namespace=self.namespace), SingleThreadedExecutor()
+        self.executor.add_node(self.node)
+        self.store, self.processes, self.heard, self.health = store, {}, defaultdict(list), {}
+        self.defaults = {
+            "detector": {"model": "starter"},
+            "filter": {"policy": "starter"},
+            "logger": {"policy": "starter", "store": str(store), "min_free_gb": 0},
+        }
+        self.node.create_subscription(DiagnosticArray, "/diagnostics", self.on_diagnostics, 50)
+
+    def on_diagnostics(self, report):
+        for status in report.status:
+            values = {pair.key: pair.value for pair in status.values}
+            name = status.name.replace(f"{self.namespace}/", "")
+            self.health[name] = values | {"level": ord(status.level), "message": status.message}
+
+    def start(self, *names, **parameters):
+        for name in names:
+            settings = {"image_topics": ["image"]} | self.defaults[name] | parameters
+            self.processes[name] = NodeProcess(name, settings, self.namespace)
+
+    def listen(self, *names, prefix="perception", kind=None):
+        """Subscribe, and wait for the publisher to be there."""
+        for name in names:
+            key = name if prefix == "perception" else f"{prefix}/{name}"
+            made = self.node.create_subscription(
+                kind or TYPES[name], f"{prefix}/{name}", self.heard[key].append, 500
+            )
+            self.wait(made.get_publisher_count)
+
+    def camera(self, topic="image", compressed=False, reliable=True, listeners=1, kind=None):
+        """Returns a function that publishes one of `support`'s messages."""
+        policy = ReliabilityPolicy.RELIABLE if reliable else ReliabilityPolicy.BEST_EFFORT
+        kind = kind or (CompressedImage if compressed else Image)
+        publisher = self.node.create_publisher(
+            kind, topic, QoSProfile(depth=10, reliability=policy)
+        )
+        self.wait(lambda: publisher.get_subscription_count() >= listeners)
+
+        def publish(message):
+            publisher.publish(serialised(message) if hasattr(message, "__msgtype__") else message)
+
+        publish.publisher = publisher
+        return publish
+
+    def step(self, publish, message, until="frames"):
+        """Publish, and return the answer on a topic."""
+        before = len(self.heard[until])
+        publish(message)
+        self.wait(lambda: len(self.heard[until]) > before)
+        return self.heard[until][-1]
+
+    def call(self, kind, name, **fields):
+        client = self.node.create_client(kind, name)
+        self.wait(client.service_is_ready)
+        answer = client.call_async(kind.Request(**fields))
+        self.wait(answer.done)
+        return answer.result()
+
+    def status(self, name, condition):
+        """The first diagnostic status of that name which meets the condition."""
+        self.health.pop(name, None)
+        self.wait(lambda: name in self.health and condition(self.health[name]))
+        return self.health[name]
+
+    def wait(self, condition, seconds=60):
+        deadline = time.monotonic() + seconds
+        while not condition():
+            assert time.monotonic() < deadline, f"timed out; diagnostics: {self.health}"
+            self.executor.spin_once(timeout_sec=0.01)
+
+    def spin_until(self, moment):
+        while (left := moment - time.monotonic()) > 0:
+            self.executor.spin_once(timeout_sec=left)
+
+    def close(self):
+        for process in self.processes.values():
+            process.stop()
+        self.executor.shutdown()
+        self.node.destroy_node()

@@ -1,0 +1,119 @@
+import json
+import shutil
+import subprocess
+import sys
+
+import cv2
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import special, stats
+from support import scene
+
+from oss_perception import Detector, boxes
+from oss_perception.detector.candidates import to_detections
+from oss_perception.detector.model import STARTER, Architecture, Description
+from oss_perception.errors import FrameError, PerceptionError
+from oss_perception.io.labels import read_labels
+from oss_perception.probability import softmax_entropy
+
+
+def test_the_starter_finds_the_nearby_cars_of_a_street_that_it_never_saw(detector, streets):
+    frame = read_labels(str(streets)).frames[0]
+    near = frame.xyxy[(np.array(frame.labels) == "car") & (boxes.areas(frame.xyxy) > 2000)]
+    found = detector(frame.read())
+    cars = found[np.array(found.labels) == "car"]
+    assert len(near) and (boxes.iou(near, cars.xyxy).max(axis=1) > 0.5).all()
+    assert detector.input_size == (384, 640)
+
+
+def test_boxes_and_sigmas_are_in_the_pixels_of_the_frame(detector, street_images):
+    small = cv2.resize(street_images[0], (640, 360))
+    one, three = detector(small), detector(small.repeat(3, axis=0).repeat(3, axis=1))
+    one, three = one[:5], three[boxes.iou(3 * one.xyxy[:5], three.xyxy).argmax(axis=1)]
+    np.testing.assert_allclose(three.xyxy, 3 * one.xyxy, atol=3)
+    np.testing.assert_allclose(three.sigma, 3 * one.sigma, rtol=0.25)
+
+
+def test_a_lower_minimum_score_only_lists_more_boxes(detector, street_images):
+    usual, more = detector(street_images[1]), Detector.load(min_score=0.05)(street_images[1])
+    assert len(more) > len(usual) > 0
+    for name, values in usual.columns().items():
+        np.testing.assert_allclose(getattr(more.above(0.3), name), values, rtol=1e-4, atol=1e-4)
+
+
+@given(st.integers(1, 900), st.integers(1, 900))
+def test_boxes_lie_inside_a_frame_of_any_size(detector, height, width):
+    found = detector(scene(height, (height, width)))
+    assert (found.xyxy >= 0).all() and (found.xyxy[:, 2:] <= [width, height]).all()
+    assert found.frame_size == (height, width) and (found.sigma > 0).all()
+
+
+@given(st.integers(0, 10**6), st.integers(1, 12))
+def test_entropy_agrees_with_scipy(seed, classes):
+    logits = np.random.default_rng(seed).normal(0, 4, (5, classes))
+    both = np.column_stack([logits, np.zeros(5)]) if classes == 1 else logits
+    expected = stats.entropy(special.softmax(both, axis=1), base=2, axis=1)
+    np.testing.assert_allclose(softmax_entropy(logits), expected, atol=1e-6)
+
+
+def test_nms_merges_within_a_class_and_counts_the_support():
+    description = Description(class_names=("a", "b"), architecture=Architecture(dropout=0))
+    edges = [[0, 0, 10, 10], [0, 0, 10, 8], [0, 0, 10, 9], [50, 50, 60, 60]]
+    logits = special.logit([[0.9, 0.01], [0.6, 0.01], [0.01, 0.5], [0.1, 0.01]])
+    rows = np.column_stack([edges, np.ones((4, 5)), logits]).astype(np.float32)
+    found = to_detections(rows, description, np.full(4, 2, np.float32), (200, 200), 0.3)
+    assert (found.labels, found.xyxy.tolist()) == (["a", "b"], [[0, 0, 20, 20], [0, 0, 20, 18]])
+    np.testing.assert_allclose([found.support, found.scatter], [[1.5, 0.5], [0.08, 0]], atol=1e-6)
+    rows[3, -1] = np.nan
+    with pytest.raises(FrameError, match="not finite"):
+        to_detections(rows, description, np.ones(4, np.float32), (200, 200), 0.3)
+
+
+@pytest.mark.parametrize(
+    "frame", [None, np.zeros((4, 4), np.uint8), np.zeros((4, 4, 3)), np.zeros((0, 4, 3), np.uint8)]
+)
+def test_a_frame_of_the_wrong_kind_is_named(detector, frame):
+    with pytest.raises(FrameError, match="frame of uint8"):
+        detector(frame)
+
+
+def edit_description(folder, **changes):
+    path = folder / "model.json"
+    path.write_text(json.dumps(json.loads(path.read_text()) | changes))
+
+
+@pytest.mark.parametrize(
+    ("damage", "cause"),
+    [
+        (lambda f: (f / "graph.onnx").write_bytes(b"x"), "don't match the model's fingerprint"),
+        (lambda f: (f / "graph.onnx").unlink(), "graph.onnx is missing"),
+        (lambda f: (f / "model.json").write_text("{"), "not valid JSON"),
+        (lambda f: (f / "check_output.npy").write_text(""), "damaged model"),
+        (lambda f: edit_description(f, format_version=99), "format version 99"),
+        (lambda f: edit_description(f, post_processing={"nms_iou": 0.9}), "fingerprint"),
+        (
+            lambda f: np.save(f / "check_output.npy", np.load(f / "check_output.npy") * 1.05),
+            "disagrees",
+        ),
+    ],
+)
+def test_a_damaged_model_is_refused_with_its_cause(tmp_path, damage, cause):
+    damage(shutil.copytree(STARTER, tmp_path / "model"))
+    with pytest.raises(PerceptionError, match=cause):
+        Detector.load(tmp_path / "model")
+
+
+def test_the_starter_fits_in_twenty_megabytes():
+    assert sum(file.stat().st_size for file in STARTER.iterdir()) < 20e6
+
+
+def test_the_api_loads_no_training_or_ros_library_and_turns_telemetry_off():
+    program = (
+        "import os, sys, numpy; from oss_perception import Detector, Policy;"
+        "Policy.load().apply(Detector.load()(numpy.zeros((9, 9, 3), 'uint8')));"
+        "print(os.environ['ORT_DISABLE_TELEMETRY'], "
+        "{'torch', 'rclpy', 'scipy', 'sklearn'} & set(sys.modules))"
+    )
+    assert subprocess.check_output([sys.executable, "-c", program], text=True) == "1 set()\n"

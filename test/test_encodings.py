@@ -1,0 +1,83 @@
+from dataclasses import replace
+
+import cv2
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from support import ENCODINGS, image_message, planes, scene
+
+from oss_perception.errors import FrameError
+from oss_perception.io.encodings import decode_message
+from oss_perception.io.images import is_blank
+
+PICTURE = scene(0, (240, 320))
+
+
+@pytest.mark.parametrize("encoding", ENCODINGS)
+@pytest.mark.parametrize(("padding", "big"), [(0, False), (6, True)])
+def test_every_encoding_gives_the_picture_back(encoding, padding, big):
+    decoded = decode_message(image_message(PICTURE, 0, encoding, padding, big), "topic")
+    expected = planes(PICTURE, "mono8")[0][..., None] if "mono" in encoding else PICTURE
+    assert decoded.shape == PICTURE.shape and decoded.dtype == np.uint8
+    assert np.abs(decoded.astype(float) - expected).mean() < 2.5
+
+
+@pytest.mark.parametrize("bits", [10, 12, 14])
+def test_fewer_bits_in_the_low_end_of_sixteen_are_not_black(bits):
+    message = image_message(PICTURE, 0, "bgr16")
+    data = (PICTURE.astype("<u2") << (bits - 8)).view(np.uint8).ravel()
+    assert np.array_equal(decode_message(replace(message, data=data), ""), PICTURE)
+
+
+@pytest.mark.parametrize("text", ["", "JPG", "rgb8; jpeg compressed bgr8", "image/png", "mjpeg"])
+def test_the_format_text_of_a_compressed_image_is_free(text):
+    message = replace(image_message(PICTURE, 0, "png"), format=text)
+    assert np.array_equal(decode_message(message, ""), PICTURE)
+
+
+def test_a_compressed_bayer_mosaic_gets_its_colours():
+    mosaic = planes(PICTURE, "bayer_grbg8")[0].astype(np.uint8)
+    message = replace(image_message(mosaic, 0, "png"), format="bayer_grbg8; png compressed ")
+    assert np.abs(decode_message(message, "").astype(float) - PICTURE).mean() < 2
+
+
+@pytest.mark.parametrize("encoding", ["16UC1", "32FC1"])
+def test_a_depth_image_is_refused_as_one(encoding):
+    with pytest.raises(FrameError, match="depth image"):
+        decode_message(replace(image_message(PICTURE), encoding=encoding), "")
+
+
+def test_a_cut_off_jpeg_is_refused():
+    message = image_message(PICTURE, 0, "jpeg")
+    with pytest.raises(FrameError, match="corrupt or cut off"):
+        decode_message(replace(message, data=message.data[: len(message.data) // 2]), "")
+
+
+def test_a_huge_frame_is_refused_before_it_is_decoded():
+    data = cv2.imencode(".png", np.zeros((8200, 8200), np.uint8))[1].ravel()
+    with pytest.raises(FrameError, match="limit"):
+        decode_message(replace(image_message(PICTURE, 0, "png"), data=data), "")
+
+
+@given(
+    st.sampled_from([*ENCODINGS, "8UC2", ""]),
+    *[st.integers(0, 9)] * 2,
+    st.integers(0, 80),
+    st.integers(0, 700),
+)
+def test_any_raw_message_gives_an_image_of_its_size_or_a_frame_error(
+    encoding, height, width, step, length
+):
+    fields = {"encoding": encoding, "height": height, "width": width, "step": step}
+    message = replace(image_message(PICTURE), data=np.ones(length, np.uint8), **fields)
+    try:
+        assert decode_message(message, "topic").shape == (height, width, 3)
+    except FrameError as error:
+        assert "topic" in str(error)
+
+
+def test_a_covered_lens_is_blank_and_a_dark_road_is_not():
+    noise = np.random.default_rng(0).normal(12, 3, (720, 1280, 3)).clip(0).astype(np.uint8)
+    assert is_blank(noise)
+    assert not is_blank(scene(0, (720, 1280)) // 16)

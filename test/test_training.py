@@ -1,0 +1,167 @@
+import argparse
+import copy
+
+import cv2
+import numpy as np
+import pytest
+import torch
+from effdet import create_model
+
+from oss_perception import Detector
+from oss_perception.detector.candidates import to_detections
+from oss_perception.detector.letterbox import letterbox
+from oss_perception.detector.model import STARTER, Architecture, Model
+from oss_perception.errors import PerceptionError
+from oss_perception.io.labelled import LabelledFrame
+from oss_perception.io.labels import read_labels
+from oss_perception.training import loop
+from oss_perception.training.batches import Batches
+from oss_perception.training.depthwise import speed_up_depthwise
+from oss_perception.training.export import Graph
+from oss_perception.training.losses import Targets, attenuated_loss, detection_loss
+from oss_perception.training.network import Network
+from oss_perception.training.weights import initialise, load_network
+
+TINY = Architecture(input_size=(128, 256))
+
+
+def test_the_torch_model_and_the_graph_agree(detector, street_images):
+    """To 0.05 pixels in boxes, 0.001 bits in entropy and 0.1% in sigma."""
+    graph, canvas = Graph(load_network(Model.open())), np.empty((384, 640, 3), np.uint8)
+    for image in street_images[:3]:
+        scale = letterbox(image, canvas)
+        with torch.no_grad():
+            rows = graph(torch.from_numpy(canvas)[None])[0].numpy()
+        expected = to_detections(rows, detector.model.description, scale, image.shape[:2], 0.3)
+        found = detector(image)
+        assert found.labels == expected.labels and len(found) > 5
+        np.testing.assert_allclose(found.xyxy, expected.xyxy, atol=0.05)
+        np.testing.assert_allclose(found.entropy, expected.entropy, atol=1e-3)
+        np.testing.assert_allclose(found.sigma, expected.sigma, rtol=1e-3)
+        np.testing.assert_allclose(found.epistemic_box, expected.epistemic_box, rtol=1e-2)
+
+
+def test_the_graph_scores_a_frame_as_the_network_that_was_trained(street_images):
+    network, frame = (
+        load_network(Model.open()),
+        torch.from_numpy(street_images[0][None, 256:512, 384:768]),
+    )
+    with torch.no_grad():
+        trained, exported = (
+            network.classify(network(frame).for_class[0]).amax(1),
+            Graph(network)(frame)[0],
+        )
+    torch.testing.assert_close(
+        exported[:, 9:19].amax(1), trained.topk(1000).values, atol=1e-3, rtol=0
+    )
+
+
+@pytest.mark.parametrize(("kernel", "stride", "side"), [(5, 1, 9), (5, 2, 8), (3, 2, 8), (5, 2, 9)])
+def test_the_quick_depthwise_gradients_are_torchs_own(kernel, stride, side):
+    plain = torch.nn.Conv2d(4, 4, kernel, stride, kernel // 2, groups=4, bias=False)
+    speed_up_depthwise(quick := copy.deepcopy(plain))
+    assert type(quick) is not type(plain)
+    image = torch.randn(3, 4, side, side + 2, requires_grad=True)
+    gradients = [
+        torch.autograd.grad(c(image).sin().sum(), (image, c.weight)) for c in (quick, plain)
+    ]
+    torch.testing.assert_close(*gradients, atol=1e-4, rtol=1e-4)
+
+
+def test_loss_attenuation_is_least_at_the_true_sigma():
+    errors, sigmas = (
+        3 * torch.randn(20_000, generator=torch.Generator().manual_seed(0)),
+        torch.arange(1, 6, 0.1),
+    )
+    assert sigmas[attenuated_loss(errors[:, None], sigmas).mean(0).argmin()] == pytest.approx(
+        3, abs=0.11
+    )
+
+
+def test_a_batch_with_no_objects_has_a_finite_loss():
+    network, nothing = Network(TINY, 2, pretrained=False), torch.empty(0, 4)
+    features = network(torch.zeros((2, 128, 256, 3), dtype=torch.uint8))
+    assert detection_loss(
+        network, features, [Targets(nothing, torch.empty(0).long(), nothing)] * 2
+    ).isfinite()
+
+
+def test_augmented_boxes_stay_on_their_objects(tmp_path):
+    image = np.zeros((300, 500, 3), np.uint8)
+    image[100:180, 60:200] = 255
+    cv2.imwrite(str(tmp_path / "a.png"), image)
+    frame = LabelledFrame("a.png", np.array([[60.0, 100, 200, 180]]), ("car",), tmp_path / "a.png")
+    batches, checked = Batches([frame], ["car"], (384, 640), 4, steps=10, seed=0), 0
+    for step in range(10):
+        for view, targets in zip(*batches[step], strict=True):
+            for box in targets.xyxy:
+                rows, columns = np.nonzero(view.numpy().min(axis=2) > 130)
+                np.testing.assert_allclose(
+                    box, [columns.min(), rows.min(), columns.max() + 1, rows.max() + 1], atol=1.5
+                )
+                checked += 1
+    assert checked > 25
+
+
+def test_an_interrupted_run_resumes_to_the_same_weights_and_learns(streets, tmp_path, monkeypatch):
+    monkeypatch.setattr(loop, "_CHECKPOINT_SECONDS", 0)
+    labelled, losses = read_labels(str(streets)), []
+    batches = Batches(labelled.frames, labelled.class_names, TINY.input_size, 2, steps=12, seed=0)
+
+    def attempt(name, stop_at=None, recipe="same"):
+        def report(step, loss):
+            losses.append(loss)
+            if step == stop_at:
+                raise KeyboardInterrupt
+
+        torch.manual_seed(0)
+        network = Network(TINY, 4, pretrained=False)
+        loop.optimise(network, batches, 2e-3, loop.Checkpoint(tmp_path / name, recipe), report)
+        return network.state_dict()
+
+    whole = attempt("whole")
+    assert np.mean(losses[-4:]) < np.mean(losses[:4])
+    with pytest.raises(KeyboardInterrupt):
+        attempt("broken", stop_at=7)
+    with pytest.raises(PerceptionError, match="other data or options"):
+        attempt("broken", recipe="other")
+    torch.testing.assert_close(attempt("broken"), whole)
+    assert len(losses) == 24
+
+
+def test_an_effdet_checkpoint_gives_all_but_the_last_layers(tmp_path):
+    theirs = create_model("efficientdet_d0", "train", pretrained_backbone=False)
+    torch.save(
+        {"state_dict": theirs.state_dict(), "args": argparse.Namespace(lr=1)},
+        tmp_path / "best.pth.tar",
+    )
+    network = Network(TINY, 3, pretrained=False)
+    initialise(network, tmp_path / "best.pth.tar", ["a", "b", "c"], [])
+    for name, value in network.body.state_dict().items():
+        torch.testing.assert_close(value, theirs.model.state_dict()[name])
+    larger = Network(
+        Architecture(name="efficientdet_d2", input_size=(128, 128)), 3, pretrained=False
+    )
+    with pytest.raises(PerceptionError, match="don't fit efficientdet_d2"):
+        initialise(larger, tmp_path / "best.pth.tar", ["a", "b", "c"], [])
+
+
+def test_init_hands_over_the_outputs_of_classes_by_name():
+    starter, network = load_network(Model.open()), Network(TINY, 2, pretrained=False)
+    initialise(
+        network,
+        STARTER / "weights.safetensors",
+        ["Tram", "Car"],
+        Model.open().description.class_names,
+    )
+    torch.testing.assert_close(network.classify.weight[1], starter.classify.weight[2])
+    assert network.classify.bias[0].item() == pytest.approx(-np.log(99))
+
+
+def test_another_size_of_efficientdet_trains_and_runs(run, streets, street_images, tmp_path):
+    options = ["--architecture", "d1", "--size", "256x128", "--dropout", 0, "--no-pretrained"]
+    run("train", streets, "-o", "model", "--epochs", 0.3, "--batch-size", 2, *options)
+    trained = Detector.load(tmp_path / "model", min_score=0)
+    assert trained.input_size == (128, 256) and trained(street_images[0]).epistemic_box is None
+    assert [path.name for path in tmp_path.iterdir()] == ["model"]
+    assert "already exists" in run("train", streets, "-o", "model", status=1).err
