@@ -11,7 +11,7 @@
     lockstep: false
     # A model folder, or `starter`. Required.
     model: ""
-    # `auto`, `tensorrt` or `onnxruntime`.
+    # `auto`, `tensorrt`, `tensorrt-fp32` or `onnxruntime`.
     backend: "auto"
     # Publish boxes from this score. At most the policy's.
     min_score: 0.1

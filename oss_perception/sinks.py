@@ -6,7 +6,6 @@ from fractions import Fraction
 from pathlib import Path
 
 import av
-import numpy as np
 from rosbags.rosbag2 import StoragePlugin, Writer
 
 from oss_perception.detections import Detections
@@ -54,8 +53,8 @@ def video_writer(path: Path) -> Iterator[Sink]:
                 gap_ms = round((frame.stamp_ns - last_ns) / 1e6)
                 time_ms += gap_ms if 0 < gap_ms <= _MAX_GAP_MS else _UNSTAMPED_GAP_MS
             last_ns = frame.stamp_ns
-            canvas = np.empty((codec.height, codec.width, 3), np.uint8)
-            letterbox(draw_detections(frame.image, detections), canvas)
+            drawn = draw_detections(frame.image, detections)
+            canvas = letterbox(drawn, (codec.height, codec.width))
             picture = av.VideoFrame.from_ndarray(canvas, format="bgr24")
             picture.pts, picture.time_base = time_ms, _MILLISECOND
             container.mux(stream.encode(picture))

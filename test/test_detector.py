@@ -59,16 +59,18 @@ def test_entropy_agrees_with_scipy(seed, classes):
 
 
 def test_nms_merges_within_a_class_and_counts_the_support():
-    description = Description(class_names=("a", "b"), architecture=Architecture(dropout=0))
+    description = Description(
+        class_names=("a", "b"), architecture=Architecture(dropout=0, input_size=(128, 128))
+    )
     edges = [[0, 0, 10, 10], [0, 0, 10, 8], [0, 0, 10, 9], [50, 50, 60, 60]]
     logits = special.logit([[0.9, 0.01], [0.6, 0.01], [0.01, 0.5], [0.1, 0.01]])
     rows = np.column_stack([edges, np.ones((4, 5)), logits]).astype(np.float32)
-    found = to_detections(rows, description, np.full(4, 2, np.float32), (200, 200), 0.3)
+    found = to_detections(rows, description, (256, 256), 0.3)
     assert (found.labels, found.xyxy.tolist()) == (["a", "b"], [[0, 0, 20, 20], [0, 0, 20, 18]])
     np.testing.assert_allclose([found.support, found.scatter], [[1.5, 0.5], [0.08, 0]], atol=1e-6)
     rows[3, -1] = np.nan
     with pytest.raises(FrameError, match="not finite"):
-        to_detections(rows, description, np.ones(4, np.float32), (200, 200), 0.3)
+        to_detections(rows, description, (256, 256), 0.3)
 
 
 @pytest.mark.parametrize(

@@ -1,13 +1,16 @@
-import ctypes
-import enum
-from types import SimpleNamespace
-
+import cv2
 import numpy as np
+import onnx
 import onnxruntime
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from simulated_gpu import RELEASES, Cuda, tensorrt_module
 
-from oss_perception import Detector
-from oss_perception.detector.backends import cuda, engine, tensorrt
+from oss_perception import Detector, boxes
+from oss_perception.detector import backends
+from oss_perception.detector.backends import cuda, device_graphs, engine, tensorrt
+from oss_perception.detector.letterbox import letterbox
 from oss_perception.detector.model import Model
 from oss_perception.errors import PerceptionError
 
@@ -19,20 +22,59 @@ def private_cache(monkeypatch, tmp_path):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
 
 
+@pytest.fixture
+def simulate(monkeypatch):
+    def simulate(version="10.3.0"):
+        gpu = Cuda()
+        for module in (engine, tensorrt):
+            monkeypatch.setattr(module, "tensorrt", lambda: tensorrt_module(gpu, version))
+            monkeypatch.setattr(module, "tensorrt_logger", object)
+        monkeypatch.setattr(backends, "why_tensorrt_cannot_run", lambda: None)
+        monkeypatch.setattr(cuda, "runtime", lambda: gpu)
+        monkeypatch.setattr(cuda, "gpu_name", lambda: "Orin sm87")
+        return gpu
+
+    return simulate
+
+
 def assert_same_detections(found, expected):
-    found, expected = found.above(0.5), expected.above(0.5)
-    assert found.labels == expected.labels and len(found)
-    np.testing.assert_allclose(found.xyxy, expected.xyxy, atol=0.5)
-    np.testing.assert_allclose(found.sigma, expected.sigma, rtol=0.03)
+    """A grey level's difference may let a neighbouring anchor win, so a few boxes may move."""
+    expected = expected.above(0.5)
+    overlap = boxes.iou(expected.xyxy, found.xyxy)
+    found = found[overlap.argmax(axis=1)]
+    assert len(expected) and found.labels == expected.labels
+    assert np.median(np.abs(found.xyxy - expected.xyxy)) < 0.2 and overlap.max(axis=1).min() > 0.7
+    assert np.median(np.abs(found.sigma / expected.sigma - 1)) < 0.03
 
 
-def test_tensorrt_builds_a_real_engine_from_the_starter_once(run, tmp_path):
+def test_tensorrt_builds_real_engines_from_the_starter_once(run, tmp_path):
     pytest.importorskip("tensorrt_rtx_bindings")
-    assert "Building" in run("build-engine", "starter", "--compute-capability", "sm89").err
-    (built,) = (tmp_path / "cache").rglob("*.engine")
-    assert built.stat().st_size > 5e6
-    assert all(part in built.name for part in (Model.open().fingerprint, "SM89", "fp32", "1.7.1"))
-    assert "Building" not in run("build-engine", "--compute-capability", "SM89").err
+    command = ["build-engine", "starter", "--cameras", 2, "--compute-capability", "sm89"]
+    assert "Building" in run(*command).err
+    half, full = sorted((tmp_path / "cache").rglob("*.engine"))
+    assert 2e6 < half.stat().st_size < full.stat().st_size
+    assert all(part in half.name for part in (Model.open().fingerprint, "SM89", "fp16", "1.7.1"))
+    assert "Building" not in run(*command).err
+    assert tensorrt.letterbox_plan((1080, 1920), (384, 640)).cached("SM89").stat().st_size
+
+
+@given(st.integers(1, 1200), st.integers(1, 2000))
+def test_the_device_fits_a_frame_of_any_size_as_the_host_does(height, width):
+    noise = np.random.default_rng(height).integers(0, 256, (height, width, 3), np.uint8)
+    session = onnxruntime.InferenceSession(
+        device_graphs.letterbox_graph(noise.shape[:2], (128, 256))
+    )
+    ((fitted,),) = session.run(None, {"frame": noise[None]})
+    assert np.abs(fitted.astype(int) - letterbox(noise, (128, 256))).max() <= 2
+
+
+def test_fp16_covers_every_convolution_and_leaves_the_boxes_in_float():
+    graph = onnx.load_from_string(device_graphs.network_graph(Model.open(), 1, half=True))
+    typed = onnx.shape_inference.infer_shapes(graph, check_type=True, strict_mode=True).graph
+    kinds = {value.name: value.type.tensor_type.elem_type for value in typed.value_info}
+    made = {(node.op_type, kinds.get(node.output[0])) for node in typed.node}
+    assert {kind for operator, kind in made if operator == "Conv"} == {onnx.TensorProto.FLOAT16}
+    assert {kind for operator, kind in made if operator == "Exp"} == {onnx.TensorProto.FLOAT}
 
 
 @pytest.mark.skipif(OBSTACLE is not None, reason=f"TensorRT can't run: {OBSTACLE}")
@@ -49,109 +91,57 @@ def test_a_requested_back_end_that_cannot_run_is_an_error():
     assert Detector.load().backend.name == "onnxruntime"
 
 
-class Simulator:
-    """CUDA and TensorRT in host memory. Work is queued, and happens only on a synchronise."""
-
-    cudaMemcpyKind = SimpleNamespace(cudaMemcpyHostToDevice="up", cudaMemcpyDeviceToHost="down")
-    cudaStreamDestroy = cudaFreeHost = cudaFree = staticmethod(lambda _: (0,))
-    SHAPES = {"frame": (1, 384, 640, 3), "candidates": (1, 1000, 33)}
-
-    def __init__(self):
-        self.memory, self.queue, self.addresses = {"host": {}, "device": {}}, [], {}
-
-    def allocate(self, side, size):
-        block = ctypes.create_string_buffer(size)
-        self.memory[side][ctypes.addressof(block)] = block
-        return 0, ctypes.addressof(block)
-
-    def cudaMallocHost(self, size):
-        return self.allocate("host", size)
-
-    def cudaMalloc(self, size):
-        return self.allocate("device", size)
-
-    def cudaStreamCreate(self):
-        return 0, 7
-
-    def cudaMemcpyAsync(self, target, source, size, kind, stream):
-        sides = ("device", "host") if kind == "up" else ("host", "device")
-        assert target in self.memory[sides[0]] and source in self.memory[sides[1]] and stream == 7
-        self.queue.append(lambda: ctypes.memmove(target, source, size))
-        return (0,)
-
-    def cudaStreamSynchronize(self, _):
-        while self.queue:
-            self.queue.pop(0)()
-        return (0,)
-
-    def deserialize_cuda_engine(self, plan):
-        if plan == b"damaged":
-            return None
-        self.session = onnxruntime.InferenceSession(plan)
-        return self
-
-    def create_execution_context(self):
-        return self
-
-    def get_tensor_shape(self, name):
-        return self.SHAPES[name]
-
-    def set_tensor_address(self, name, address):
-        self.addresses[name] = address
-
-    def execute_async_v3(self, stream):
-        frame, candidates = (
-            np.frombuffer(self.memory["device"][self.addresses[name]], dtype).reshape(
-                self.SHAPES[name]
-            )
-            for name, dtype in (("frame", np.uint8), ("candidates", np.float32))
-        )
-        self.queue.append(
-            lambda: np.copyto(candidates, self.session.run(None, {"frame": frame})[0])
-        )
-        return stream == 7
-
-
-@pytest.mark.parametrize(
-    ("version", "flags", "expected"),
-    [
-        ("8.6.2", {"EXPLICIT_BATCH": 0, "EXPLICIT_PRECISION": 1}, 1),
-        ("10.3.0", {"EXPLICIT_BATCH": 0, "STRONGLY_TYPED": 1}, 2),
-        ("11.0.0", {"STRONGLY_TYPED": 0}, 1),
-    ],
-)
-def test_the_back_end_drives_a_simulated_gpu_in_each_api(
-    monkeypatch, detector, street_images, version, flags, expected
+@pytest.mark.parametrize("version", RELEASES)
+def test_each_api_runs_a_frame_with_one_launch_and_no_allocation(
+    simulate, detector, street_images, version
 ):
-    gpu = Simulator()
-    builder = SimpleNamespace(
-        create_network=lambda bits: {"flags": bits},
-        create_builder_config=object,
-        build_serialized_network=lambda network, _: (
-            network["graph"] if network["flags"] == expected else None
-        ),
-    )
-    trt = SimpleNamespace(
-        __name__="tensorrt",
-        __version__=version,
-        NetworkDefinitionCreationFlag=enum.IntEnum("Flag", flags),
-        Builder=lambda _: builder,
-        OnnxParser=lambda network, _: SimpleNamespace(
-            parse=lambda graph: network.setdefault("graph", graph)
-        ),
-        Runtime=lambda _: gpu,
-    )
-    for module in (engine, tensorrt):
-        monkeypatch.setattr(module, "tensorrt", lambda: trt)
-        monkeypatch.setattr(module, "tensorrt_logger", object)
-    monkeypatch.setattr(cuda, "runtime", lambda: gpu)
-    monkeypatch.setattr(cuda, "gpu_name", lambda: "Orin sm87")
-    model = Model.open()
-    stale = engine.engine_path(model, "Orin sm87")
+    gpu = simulate(version)
+    stale = tensorrt.network_plan(Model.open(), 1, half=True).path()
     stale.parent.mkdir(parents=True)
     stale.write_bytes(b"damaged")
-
-    simulated = Detector(model, tensorrt.TensorRtBackend(model), 0.3)
+    simulated = Detector.load()
+    assert simulated.backend.name == "tensorrt-fp16"
+    simulated(street_images[2])
+    gpu.calls.clear()
     for found, image in [(simulated(image), image) for image in street_images[:2]]:
         assert_same_detections(found, detector(image))
-    assert [len(blocks) for blocks in gpu.memory.values()] == [2, 2]
+    assert gpu.calls == {"launch": 2}
+
+
+def test_cameras_of_different_sizes_form_one_batch(simulate, detector, street_images):
+    gpu, simulated = simulate(), Detector.load(backend="tensorrt-fp32", cameras=2)
+    frames = [street_images[0], cv2.resize(street_images[1], (1920, 1080))]
+    for batch in (frames, frames[::-1], frames[1:], [*frames, street_images[2]]):
+        gpu.calls.clear()
+        for found, frame in zip(simulated.detect_together(batch), batch, strict=True):
+            assert_same_detections(found, detector(frame))
+        assert gpu.calls["launch"] == (len(batch) + 1) // 2
+
+
+def test_a_folder_of_many_sizes_builds_few_engines(simulate, detector, street_images, tmp_path):
+    simulate()
+    simulated = Detector.load()
+    for width in range(900, 912):
+        found = simulated(frame := cv2.resize(street_images[0], (width, 500)))
+    assert_same_detections(found, detector(frame))
+    assert len(list(tmp_path.rglob("letterbox*"))) == 9
+
+
+def test_fp16_that_disagrees_gives_way_to_fp32(simulate, monkeypatch):
+    def spoil(graph):
+        stem = next(node for node in graph.node if node.op_type == "Conv").input[1]
+        (weights,) = (one for one in graph.initializer if one.name == stem)
+        weights.CopyFrom(
+            onnx.numpy_helper.from_array(onnx.numpy_helper.to_array(weights) / 2, stem)
+        )
+
+    simulate()
+    monkeypatch.setattr(device_graphs, "_halve_convolutions", spoil)
+    assert Detector.load().backend.name == "tensorrt-fp32"
+
+
+def test_a_device_that_resizes_wrongly_is_refused(simulate, monkeypatch):
+    simulate()
+    monkeypatch.setattr(device_graphs, "PADDING_GREY", 0)
+    with pytest.raises(PerceptionError, match="resizes"):
+        Detector.load()

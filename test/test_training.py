@@ -27,12 +27,12 @@ TINY = Architecture(input_size=(128, 256))
 
 def test_the_torch_model_and_the_graph_agree(detector, street_images):
     """To 0.05 pixels in boxes, 0.001 bits in entropy and 0.1% in sigma."""
-    graph, canvas = Graph(load_network(Model.open())), np.empty((384, 640, 3), np.uint8)
+    graph = Graph(load_network(Model.open()))
     for image in street_images[:3]:
-        scale = letterbox(image, canvas)
+        canvas = letterbox(image, detector.input_size)
         with torch.no_grad():
             rows = graph(torch.from_numpy(canvas)[None])[0].numpy()
-        expected = to_detections(rows, detector.model.description, scale, image.shape[:2], 0.3)
+        expected = to_detections(rows, detector.model.description, image.shape[:2], 0.3)
         found = detector(image)
         assert found.labels == expected.labels and len(found) > 5
         np.testing.assert_allclose(found.xyxy, expected.xyxy, atol=0.05)
@@ -54,6 +54,17 @@ def test_the_graph_scores_a_frame_as_the_network_that_was_trained(street_images)
     torch.testing.assert_close(
         exported[:, 9:19].amax(1), trained.topk(1000).values, atol=1e-3, rtol=0
     )
+
+
+def test_mc_dropout_in_one_product_is_ten_masked_passes():
+    network, features = load_network(Model.open()), torch.randn(7, 64)
+    graph, anchors = Graph(network), torch.tensor([[100.0, 60, 8]]).repeat(7, 1)
+    with torch.no_grad():
+        found = graph.columns(features, features, network.classify(features), anchors)
+        masked = features * graph.masks[:, None]
+        edges, scores = network.boxes(masked, anchors), network.classify(masked).sigmoid()
+    for name, samples in (("epistemic_box", edges), ("epistemic_class", scores)):
+        torch.testing.assert_close(found[name], samples.std(0, correction=0), atol=1e-3, rtol=1e-3)
 
 
 @pytest.mark.parametrize(("kernel", "stride", "side"), [(5, 1, 9), (5, 2, 8), (3, 2, 8), (5, 2, 9)])

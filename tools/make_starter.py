@@ -28,6 +28,10 @@ if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
         streets = [render_drive(Path(scratch), 1, seed) for seed in STREETS]
         rendered = streets[0].with_frames(street.frames[0] for street in streets)
-        train([read_labels(f"{data}:train"), rendered], Path(output), Recipe(notice=NOTICE))
+        train(
+            [read_labels(f"{data}:train"), rendered],
+            Path(output),
+            Recipe(architecture="lite", epochs=22, notice=NOTICE),
+        )
     fit = ["fit", f"{data}:val", "--model", output, "--keep-correct", "0.95"]
     subprocess.run([sys.executable, "-m", "oss_perception", *fit], check=True)

@@ -81,7 +81,7 @@ class Campaign:
         return self._folder / "models" / f"round{step.round}-{step.strategy}"
 
     def _evidence(self, step: Step) -> Evidence:
-        detector = Detector.load(self._model_folder(step), min_score=AP_MIN_SCORE)
+        detector = Detector.load(self._model_folder(step), min_score=AP_MIN_SCORE, threads=1)
         found = detect_in_set(self._validation, detector)
         return match(
             self._validation.labelled,

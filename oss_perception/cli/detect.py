@@ -7,7 +7,7 @@ import typer
 
 from oss_perception.cli import options
 from oss_perception.cli.output import print_outcomes
-from oss_perception.errors import PerceptionError
+from oss_perception.errors import PerceptionError, require_extra
 
 
 def detect(
@@ -64,6 +64,7 @@ def build_engine(
     model: Annotated[
         Path | None, options.path_argument("[MODEL]", "A model folder. [default: the starter]")
     ] = None,
+    cameras: Annotated[int, typer.Option(min=1, help="The cameras that share the detector.")] = 1,
     compute_capability: Annotated[
         str | None,
         typer.Option(
@@ -72,17 +73,16 @@ def build_engine(
     ] = None,
 ) -> None:
     """Build the TensorRT engine ahead of the first launch, and check it against the float model."""
-    from oss_perception.detector.backends import cuda
-    from oss_perception.detector.backends.engine import cached_engine, engine_path
     from oss_perception.detector.core import Detector
     from oss_perception.detector.model import Model
 
-    opened = Model.open(model)
-    if compute_capability:
-        print(
-            f"Built {cached_engine(opened, compute_capability.upper())}. It "
-            "has not been run or checked."
-        )
-    else:
-        Detector.load(model, backend="tensorrt")
-        print(f"{engine_path(opened, cuda.gpu_name())} agrees with the float model.")
+    if not compute_capability:
+        backend = Detector.load(model, backend="tensorrt", cameras=cameras).backend
+        print(f"The {backend.name} engine is in the cache, and agrees with the float model.")
+        return
+    require_extra("tensorrt", "onnx")
+    from oss_perception.detector.backends.tensorrt import network_plan
+
+    for half in (True, False):
+        path = network_plan(Model.open(model), cameras, half).cached(compute_capability.upper())
+        print(f"Built {path}. It has not been run or checked.")

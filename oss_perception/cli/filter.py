@@ -156,7 +156,7 @@ def fit(
             screened.for_measuring(None), detections, source or detections.stem
         )
     else:
-        detector = Detector.load(model, backend=backend, min_score=min_score)
+        detector = Detector.load(model, backend=backend, min_score=min_score, threads=1)
         found = evidence.detect_in_set(screened.for_measuring(detector.model.description), detector)
     policy = fit_policy(
         evidence.gather_evidence(screened, found, budget, pairs, PAPER_IOUS),
@@ -209,7 +209,7 @@ def evaluate(
         source = rules.source if rules else detections.stem
         found = evidence.detections_from_file(screened.for_measuring(None), detections, source)
     else:
-        detector = Detector.load(model, backend=backend, min_score=0)
+        detector = Detector.load(model, backend=backend, min_score=0, threads=0 if labels else 1)
         rules = policy_for(detector.model, policy)
         screened.for_measuring(detector.model.description)
         if labels:

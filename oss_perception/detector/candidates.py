@@ -6,11 +6,12 @@ import numpy as np
 from oss_perception import boxes
 from oss_perception.arrays import Floats, Ints, Size
 from oss_perception.detections import Detections
+from oss_perception.detector.letterbox import edge_factors
 from oss_perception.detector.model import Description
 from oss_perception.errors import FrameError
 from oss_perception.probability import sigmoid, softmax_entropy
 
-INPUT_NAME, OUTPUT_NAME = "frame", "candidates"
+INPUT_NAME, OUTPUT_NAME, BATCH_AXIS = "frame", "candidates", "batch"
 _PIXEL_COLUMNS = ("xyxy", "sigma", "epistemic_box")
 
 
@@ -33,13 +34,14 @@ def _apart_by_class(xyxy: Floats, class_id: Ints) -> Floats:
 
 
 def to_detections(
-    rows: Floats, description: Description, scale: Floats, frame_size: Size, min_score: float
+    rows: Floats, description: Description, frame_size: Size, min_score: float
 ) -> Detections:
-    """`rows` are in input pixels, and `scale` takes each edge to the frame's.
+    """`rows` are in input pixels, and the result in the frame's.
 
     Nothing about a box depends on `min_score`, so a lower one only lists more boxes.
     """
     settings = description.post_processing
+    scale = edge_factors(frame_size, description.architecture.input_size)
     columns = split_columns(rows, description)
     score = sigmoid(columns["logits"].max(axis=1))
     if not (np.isfinite(score).all() and np.isfinite(columns["xyxy"]).all()):

@@ -14,6 +14,10 @@ DESCRIPTION_FILE, GRAPH_FILE, WEIGHTS_FILE = "model.json", "graph.onnx", "weight
 CHECK_FRAME_FILE, CHECK_OUTPUT_FILE = "check_frame.jpg", "check_output.npy"
 CARD_FILE, POLICY_FILE = "README.md", "policy.json"
 
+# The newest that TensorRT 8.6 parses.
+OPSET = 17
+# D0's BiFPN and heads on a MobileNetV4 backbone.
+LITE = "lite"
 # The coarsest of EfficientDet's feature maps has this stride.
 SIZE_MULTIPLE = 128
 _Side = Annotated[int, Field(gt=0, le=4096, multiple_of=SIZE_MULTIPLE)]

@@ -13,7 +13,7 @@ from oss_perception.io.images import read_image
 from oss_perception.probability import sigmoid
 
 STORED_CANDIDATES = 50
-# Wide enough for TF32's rounding, and far under what would move a policy's decisions.
+# Wide enough for the rounding of FP16 and TF32, and too narrow to move a policy's promise.
 TOLERANCES = {"edge": 0.02, "score": 0.01, "sigma": 0.03, "expected IoU": 0.01}
 
 
@@ -33,15 +33,16 @@ def disagreement(expected: Floats, actual: Floats, model: Model) -> dict[str, fl
 
 
 def verify(model: Model, back_end: str, candidates_of: Callable[[Image], Floats]) -> None:
+    """`candidates_of` gives the frame's candidates once for each place in a batch."""
     path = model.folder / CHECK_OUTPUT_FILE
-    actual = candidates_of(read_image(model.folder / CHECK_FRAME_FILE))
+    batch = candidates_of(read_image(model.folder / CHECK_FRAME_FILE))
     try:
-        worst = disagreement(np.load(path, allow_pickle=False), actual, model)
+        found = [disagreement(np.load(path, allow_pickle=False), rows, model) for rows in batch]
     except (ValueError, EOFError, IndexError) as error:
         raise PerceptionError(f"{path}: damaged model: {error}") from error
     for kind, tolerance in TOLERANCES.items():
-        if not worst[kind] <= tolerance:
+        if not (worst := np.max([one[kind] for one in found])) <= tolerance:
             raise PerceptionError(
                 f"{back_end} disagrees with the float model on the check frame of {model.folder}: "
-                f"{kind} is off by {worst[kind]:.3g}, and {tolerance} is allowed"
+                f"{kind} is off by {worst:.3g}, and {tolerance} is allowed"
             )

@@ -1,7 +1,6 @@
 """A detector's boxes for labelled frames: from their images, a file or a recording."""
 
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from oss_perception.detections import Detections
@@ -12,20 +11,16 @@ from oss_perception.filtering.policy import Budget
 from oss_perception.io.recordings import Recording
 from oss_perception.io.results import FrameMatcher, read_results
 from oss_perception.jobs.sets import Screened
+from oss_perception.parallel import in_order
 from oss_perception.progress import tracked
 from oss_perception.vocabulary import ClassMap
 
 
 def detect_in_set(screened: Screened, detector: Detector) -> list[Detections]:
-    frames, found = screened.with_images().labelled.frames, []
-    with ThreadPoolExecutor(1) as decoder:
-        ahead = decoder.submit(frames[0].read)
-        for following in tracked([*frames[1:], None], len(frames), "Detecting"):
-            image = ahead.result()
-            if following:
-                ahead = decoder.submit(following.read)
-            found.append(detector(image))
-    return found
+    """Works on several frames at once, which suits a detector with one thread."""
+    frames = screened.with_images().labelled.frames
+    found = in_order(lambda frame: detector(frame.read()), frames)
+    return list(tracked(found, len(frames), "Detecting"))
 
 
 def _covered(screened: Screened, found: dict[int, Detections], missing: str) -> list[Detections]:

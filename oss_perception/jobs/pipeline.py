@@ -12,6 +12,7 @@ from oss_perception.detector.model import POLICY_FILE, Model
 from oss_perception.filtering.gate import Gate
 from oss_perception.filtering.policy import Policy
 from oss_perception.io.recordings import Frame, Recording
+from oss_perception.parallel import FRAMES_AT_ONCE, in_order
 from oss_perception.progress import tracked
 
 _log = logging.getLogger(__name__)
@@ -30,11 +31,9 @@ def policy_for(model: Model, path: str | Path | None) -> Policy | None:
 
 
 @lru_cache(maxsize=1)
-def _loaded(
-    folder: Path, fingerprint: str, backend: str, min_score: float, threads: int
-) -> Detector:
+def _loaded(folder: Path, fingerprint: str, backend: str, min_score: float) -> Detector:
     """A worker keeps its detector from one recording to the next, while the model is the same."""
-    return Detector.load(folder, backend=backend, min_score=min_score, threads=threads)
+    return Detector.load(folder, backend=backend, min_score=min_score, threads=1)
 
 
 @dataclass(frozen=True)
@@ -46,7 +45,7 @@ class Pipeline:
     backend: str = "auto"
     # The lowest score to list. Unset, it is the policy's.
     min_score: float | None = None
-    threads: int = 0
+    frames_at_once: int = FRAMES_AT_ONCE
 
     @property
     def settings(self) -> tuple[object, ...]:
@@ -57,12 +56,10 @@ class Pipeline:
         covered = self.policy.min_score if self.policy else DEFAULT_MIN_SCORE
         listed = covered if self.min_score is None else self.min_score
         folder = self.model.folder.resolve()
-        detector = _loaded(
-            folder, self.model.fingerprint, self.backend, min(listed, covered), self.threads
-        )
+        detector = _loaded(folder, self.model.fingerprint, self.backend, min(listed, covered))
         gate, warned = self.policy and Gate(self.policy), ""
-        for frame in tracked(recording, recording.expected_frames, recording.name):
-            found = detector(frame.image)
+        results = in_order(lambda one: (one, detector(one.image)), recording, self.frames_at_once)
+        for frame, found in tracked(results, recording.expected_frames, recording.name):
             if gate:
                 found = gate(found)
                 if gate.drift.raised and not warned:

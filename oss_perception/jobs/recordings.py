@@ -85,7 +85,7 @@ class MineJob(Job):
 def _for_workers(pipeline: Pipeline, fleet: Fleet) -> Pipeline:
     """Ray gives a task one core, and starts it in another working directory."""
     model = replace(pipeline.model, folder=pipeline.model.folder.resolve())
-    return replace(pipeline, model=model, threads=1) if fleet.is_spread else pipeline
+    return replace(pipeline, model=model, frames_at_once=1) if fleet.is_spread else pipeline
 
 
 def detect_all(

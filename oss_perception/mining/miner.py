@@ -21,11 +21,12 @@ from oss_perception.similarity.features import crop_features
 
 # A frame that repeats its scene and adds no uncertainty is among the first to give up its room.
 _REPEAT_DISCOUNT = 1e-3
+_HASHED_ROW_STEP = 8
 
 
 def frame_id(frame: Frame) -> int:
     """The same for the same moment, whatever its recording is called and however it is read."""
-    pixels = zlib.crc32(np.ascontiguousarray(frame.image).data)
+    pixels = zlib.crc32(frame.image[::_HASHED_ROW_STEP].tobytes())
     return int(digest(f"{frame.stamp_ns} {frame.image.shape} {pixels}".encode()), 16) % ID_RANGE
 
 

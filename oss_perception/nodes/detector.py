@@ -1,19 +1,22 @@
 """The detector node: images in, boxes with their raw uncertainties out."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
 from diagnostic_msgs.msg import DiagnosticStatus
 from std_msgs.msg import Header
 
+from oss_perception.detections import Detections
 from oss_perception.detector.core import Detector
 from oss_perception.errors import FrameError, PerceptionError, describe
 from oss_perception.io.encodings import decode_message
 from oss_perception.io.images import is_blank
 from oss_perception.io.messages import deserialise
 from oss_perception.io.stamps import to_ns
-from oss_perception.msg import Detections, FrameStatus
+from oss_perception.msg import Detections as DetectionsMessage
+from oss_perception.msg import FrameStatus
 from oss_perception.nodes.base import PipelineNode
 from oss_perception.nodes.convert import header_of, image_checksum, to_message
 from oss_perception.nodes.health import Health, latency_ms
@@ -26,7 +29,7 @@ from oss_perception.nodes.worker import NewestFirst
 class _Camera:
     def __init__(self, node: "DetectorNode", topics: Topics) -> None:
         self.health = Health("skipped", "refused")
-        self.detections = node.output(Detections, topics["raw"])
+        self.detections = node.output(DetectionsMessage, topics["raw"])
         self._frames = node.output(FrameStatus, topics["frames"])
         self.input = node.listen(
             topics.image,
@@ -46,6 +49,15 @@ class _Camera:
 _Job = tuple[_Camera, Any]
 
 
+@contextmanager
+def _refusing(jobs: Sequence[_Job]) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # whatever went wrong, no message may claim a clear road
+        for camera, message in jobs:
+            camera.settle(header_of(message), FrameStatus.REFUSED, describe(error))
+
+
 class DetectorNode(PipelineNode[DetectorParameters]):
     def __init__(self) -> None:
         super().__init__("detector", DetectorParameters)
@@ -60,13 +72,14 @@ class DetectorNode(PipelineNode[DetectorParameters]):
             backend=settings.backend,
             min_score=settings.min_score,
             threads=settings.threads,
+            cameras=len(settings.image_topics),
         )
 
     def unload(self) -> None:
         del self._detector
 
     def start(self) -> None:
-        self._worker = NewestFirst[_Job](self._detect, self._skip)
+        self._worker = NewestFirst[_Job](self._detect, self._skip, self._detector.backend.batch)
         self._cameras = [_Camera(self, topics) for topics in topics_of(self.settings.image_topics)]
 
     def stop(self) -> None:
@@ -83,24 +96,25 @@ class DetectorNode(PipelineNode[DetectorParameters]):
     def _skip(self, job: _Job) -> None:
         job[0].settle(header_of(job[1]), FrameStatus.SKIPPED)
 
-    def _detect(self, job: _Job) -> None:
-        camera, message = job
+    def _detect(self, *jobs: _Job) -> None:
+        images = {}
+        for number, (camera, message) in enumerate(jobs):
+            with _refusing([jobs[number]]):
+                image = decode_message(message, camera.input.topic)
+                if is_blank(image):
+                    raise FrameError(f"{camera.input.topic}: blank frame; is the camera blind?")
+                images[number] = image
+        with _refusing([jobs[number] for number in images]):
+            batch = self._detector.detect_together(list(images.values()))
+            for number, found in zip(images, batch, strict=True):
+                with _refusing([jobs[number]]):
+                    self._publish(*jobs[number], found)
+
+    def _publish(self, camera: _Camera, message: Any, found: Detections) -> None:
         header = header_of(message)
-        try:
-            image = decode_message(message, camera.input.topic)
-            if is_blank(image):
-                raise FrameError(f"{camera.input.topic}: the frame is blank; is the camera blind?")
-            camera.detections.publish(
-                to_message(self._detector(image), header, image_checksum(message))
-            )
-        except Exception as error:  # whatever went wrong, no message may claim a clear road
-            camera.settle(header, FrameStatus.REFUSED, describe(error))
-        else:
-            camera.settle(
-                header,
-                FrameStatus.PROCESSED,
-                latency=latency_ms(self.now_ns(), to_ns(header.stamp)),
-            )
+        camera.detections.publish(to_message(found, header, image_checksum(message)))
+        latency = latency_ms(self.now_ns(), to_ns(header.stamp))
+        camera.settle(header, FrameStatus.PROCESSED, latency=latency)
 
     def statuses(self) -> Iterator[tuple[str, DiagnosticStatus]]:
         about = {"backend": self._detector.backend.name, "model": self._detector.model.fingerprint}

@@ -31,7 +31,9 @@ class Parameters(Schema):
 
 class DetectorParameters(Parameters):
     model: str = Field("", description="A model folder, or `starter`. Required.")
-    backend: BackendName = Field("auto", description="`auto`, `tensorrt` or `onnxruntime`.")
+    backend: BackendName = Field(
+        "auto", description="`auto`, `tensorrt`, `tensorrt-fp32` or `onnxruntime`."
+    )
     min_score: float = Field(
         0.1, ge=0, le=1, description="Publish boxes from this score. At most the policy's."
     )

@@ -10,8 +10,11 @@ _Job = TypeVar("_Job")
 class NewestFirst(Generic[_Job]):
     """Each key has room for one waiting job, so no queue grows and no camera starves."""
 
-    def __init__(self, work: Callable[[_Job], None], skip: Callable[[_Job], None]) -> None:
-        self._work, self._skip = work, skip
+    def __init__(
+        self, work: Callable[..., None], skip: Callable[[_Job], None], at_once: int = 1
+    ) -> None:
+        """`work` gets the jobs that are waiting, up to `at_once` of them. It waits for no more."""
+        self._work, self._skip, self._at_once = work, skip, at_once
         self._waiting: dict[Hashable, _Job] = {}
         self._changed, self._stopping = threading.Condition(), False
         self._thread = threading.Thread(target=self._run, daemon=True)
@@ -38,5 +41,5 @@ class NewestFirst(Generic[_Job]):
                 self._changed.wait_for(lambda: self._waiting or self._stopping)
                 if not self._waiting:
                     return
-                job = self._waiting.pop(next(iter(self._waiting)))
-            self._work(job)
+                jobs = [self._waiting.pop(key) for key in list(self._waiting)[: self._at_once]]
+            self._work(*jobs)

@@ -9,14 +9,14 @@ import onnx
 import torch
 from onnx import helper, numpy_helper
 from torch import Tensor, nn
+from torch.nn.utils import parametrize
 
-from oss_perception.detector.candidates import INPUT_NAME, OUTPUT_NAME, column_widths
+from oss_perception.detector.candidates import BATCH_AXIS, INPUT_NAME, OUTPUT_NAME, column_widths
+from oss_perception.detector.model import OPSET
 from oss_perception.training.network import Network
 
 _CANDIDATES = 1000
 _MC_SAMPLES = 10
-# The newest that TensorRT 8.6 parses.
-_OPSET = 17
 
 
 class Graph(nn.Module):
@@ -27,54 +27,86 @@ class Graph(nn.Module):
     def __init__(self, network: Network) -> None:
         super().__init__()
         self.network = copy.deepcopy(network).eval()
-        # The first convolution is made to take BGR, which spares reordering every frame.
+        # The first convolution is made to take BGR and to scale it, which spares the frame both.
         stem = next(m for m in self.network.body.backbone.modules() if isinstance(m, nn.Conv2d))
         for tensor in (stem.weight, self.network.mean, self.network.std):
             tensor.data = tensor.data.flip(1)
+        parametrize.register_parametrization(stem, "weight", _Divided(self.network.std))
         # Fixed masks give a frame the same MC dropout result on every run and back end.
         rng, channels = torch.Generator().manual_seed(0), network.locate.in_features
-        self.register_buffer("masks", network.dropout_masks(_MC_SAMPLES, channels, rng)[:, None])
+        self.register_buffer("masks", network.dropout_masks(_MC_SAMPLES, channels, rng))
         self.eval()
 
-    def forward(self, frame: Tensor) -> Tensor:
+    def forward(self, frames: Tensor) -> Tensor:
+        """From (batch, height, width, 3) bytes to (batch, candidates, columns)."""
         network = self.network
-        features = network.extract((frame.float().permute(0, 3, 1, 2) - network.mean) / network.std)
-        logits = network.classify(features.for_class[0])
-        best = logits.amax(1).topk(min(_CANDIDATES, int(logits.shape[0]))).indices
-        for_class, for_box = features.for_class[0][best], features.for_box[0][best]
-        anchors = features.anchors[best]
+        features = network.extract(frames.float().permute(0, 3, 1, 2) - network.mean)
+        logits, count = network.classify(features.for_class), int(features.anchors.shape[0])
+        best = logits.amax(2).topk(candidates := min(_CANDIDATES, count)).indices
+        rows = (best + count * torch.arange(frames.shape[0])[:, None]).flatten()
+        for_class, for_box, logits = (
+            dense.flatten(0, 1)[rows] for dense in (features.for_class, features.for_box, logits)
+        )
+        columns = self.columns(for_class, for_box, logits, features.anchors[best.flatten()])
+        table = torch.cat(list(columns.values()), 1)
+        return table.reshape(-1, candidates, int(table.shape[1]))
+
+    def columns(
+        self, for_class: Tensor, for_box: Tensor, logits: Tensor, anchors: Tensor
+    ) -> dict[str, Tensor]:
+        network = self.network
         xyxy = network.boxes(for_box, anchors)
         sigma, iou_logit = network.uncertainty(for_class, for_box, xyxy)
         columns = {
             "xyxy": xyxy,
             "sigma": sigma,
             "expected_iou": iou_logit.sigmoid()[:, None],
-            "logits": logits[best],
+            "logits": logits,
         }
         if mc_dropout := network.architecture.dropout > 0:
-            columns["epistemic_box"] = _spread(network.boxes(for_box * self.masks, anchors))
-            columns["epistemic_class"] = _spread(network.classify(for_class * self.masks).sigmoid())
+            edges = network.decode(self._samples(network.locate, for_box), anchors.T, axis=-2)
+            columns["epistemic_box"] = _spread(edges).T
+            scores = self._samples(network.classify, for_class).sigmoid()
+            columns["epistemic_class"] = _spread(scores).T
         layout = column_widths(network.classify.out_features, mc_dropout)
-        return torch.cat([columns[name] for name in layout], 1)[None]
+        return {name: columns[name] for name in layout}
+
+    def _samples(self, layer: nn.Linear, features: Tensor) -> Tensor:
+        """(samples, outputs, candidates). Masking the weights makes all samples one product."""
+        weights = (layer.weight * self.masks[:, None]).flatten(0, 1)
+        products = (weights @ features.T).reshape(_MC_SAMPLES, layer.out_features, -1)
+        return products + layer.bias[:, None]
+
+
+class _Divided(nn.Module):
+    """Divides a weight inside the graph, so that the stored weight stays exact in half precision."""
+
+    def __init__(self, divisor: Tensor) -> None:
+        super().__init__()
+        self.divisor = divisor
+
+    def forward(self, weight: Tensor) -> Tensor:
+        return weight / self.divisor
 
 
 def _spread(samples: Tensor) -> Tensor:
     return (samples - samples.mean(0)).square().mean(0).sqrt()
 
 
-def export_graph(network: Network) -> bytes:
-    frame = torch.zeros((1, *network.architecture.input_size, 3), dtype=torch.uint8)
+def export_graph(graph: Graph) -> bytes:
+    frame = torch.zeros((1, *graph.network.architecture.input_size, 3), dtype=torch.uint8)
     file = io.BytesIO()
     with warnings.catch_warnings(), torch.no_grad():
         # The tracer warns that it fixes the sizes, which is the intent.
         warnings.simplefilter("ignore")
         torch.onnx.export(
-            Graph(network),
+            graph,
             (frame,),
             file,  # type: ignore[arg-type]
             input_names=[INPUT_NAME],
             output_names=[OUTPUT_NAME],
-            opset_version=_OPSET,
+            dynamic_axes={name: {0: BATCH_AXIS} for name in (INPUT_NAME, OUTPUT_NAME)},
+            opset_version=OPSET,
             # Folding would make the weights inexact in half precision. The runtimes do it on load.
             do_constant_folding=False,
             dynamo=False,

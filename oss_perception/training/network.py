@@ -12,7 +12,7 @@ from timm.models._efficientnet_blocks import SqueezeExcite
 from torch import Tensor, nn
 from torch.nn import functional
 
-from oss_perception.detector.model import Architecture
+from oss_perception.detector.model import LITE, Architecture
 from oss_perception.errors import PerceptionError
 from oss_perception.training.depthwise import speed_up_depthwise
 
@@ -20,6 +20,7 @@ _PRIOR_SCORE = 0.01
 _PRIOR_RELATIVE_SIGMA = 0.15
 _MAX_LOG_SIZE = 4.0
 _UNCERTAINTY_WIDTH = 128
+_LITE_BACKBONE = "mobilenetv4_conv_small.e2400_r224_in1k"
 
 
 class Features(NamedTuple):
@@ -44,9 +45,16 @@ class _Fusion(nn.Module):
         if self.edge_weights is not None:
             weights = self.edge_weights.relu()
             weights = weights / (weights.sum() + 1e-4)
-            inputs = [level * weights[index] for index, level in enumerate(inputs)]
+            inputs = [self._scaled(level, weights[index]) for index, level in enumerate(inputs)]
         total: Tensor = sum(inputs[1:], inputs[0])
         return total
+
+    def _scaled(self, level: Tensor, weight: Tensor) -> Tensor:
+        if self.training:
+            return level * weight
+        # ONNX Runtime fuses a batch norm with the sum. For a product it changes the memory layout.
+        ones = torch.ones(int(level.shape[1]), device=level.device)
+        return functional.batch_norm(level, 0 * ones, ones, weight * ones, 0 * ones, eps=1e-12)
 
 
 class _Excitation(SqueezeExcite):  # type: ignore[misc]
@@ -59,17 +67,30 @@ class _Excitation(SqueezeExcite):  # type: ignore[misc]
 
 
 def _effdet_config(architecture: Architecture) -> Any:
-    if architecture.name not in efficientdet_model_param_dict:
+    if architecture.name == LITE:
+        config = get_efficientdet_config("efficientdet_d0")
+        config.update({"backbone_name": _LITE_BACKBONE, "act_type": "relu"})
+    elif architecture.name in efficientdet_model_param_dict:
+        config = get_efficientdet_config(architecture.name)
+    else:
         raise PerceptionError(
-            f"unknown architecture {architecture.name!r}; choose d0 to d7 or one of "
+            f"unknown architecture {architecture.name!r}; choose {LITE}, d0 to d7 or one of "
             + ", ".join(sorted(efficientdet_model_param_dict))
         )
-    config = get_efficientdet_config(architecture.name)
     config.image_size = architecture.input_size
     config.norm_kwargs = {"eps": 1e-3, "momentum": 0.03}
     # Stochastic depth pays off only in schedules far longer than ours.
     config.backbone_args = dict(config.backbone_args or {}) | {"drop_path_rate": 0.0}
     return config
+
+
+def _drop_widening(body: Any) -> None:
+    """MobileNet's last block only widens its features for ImageNet's thousand classes."""
+    widening, body.backbone.blocks[-1] = body.backbone.blocks[-1][0].conv, nn.Identity()
+    for module in body.fpn.modules():
+        if isinstance(module, nn.Conv2d) and module.in_channels == widening.out_channels:
+            module.in_channels = widening.in_channels
+            module.weight = nn.Parameter(module.weight[:, : widening.in_channels].clone())
 
 
 class Network(nn.Module):
@@ -85,6 +106,8 @@ class Network(nn.Module):
         self.strides = [2**level for level in range(config.min_level, config.max_level + 1)]
         self.body = EfficientDet(config, pretrained_backbone=pretrained)
         self._adapt_body()
+        if architecture.name == LITE:
+            _drop_widening(self.body)
         channels = config.fpn_channels
         self.classify = nn.Linear(channels, classes)
         self.locate = nn.Linear(channels, 4)
@@ -119,17 +142,21 @@ class Network(nn.Module):
         speed_up_depthwise(self.body.backbone)
 
     def freeze(self, stages: int) -> None:
-        """Keep the backbone's stem and first `stages` stages as they are. EfficientNet has 7."""
-        parts: list[nn.Module] = []
+        """Keep the backbone's first stages as they are. Each of its five halves the resolution."""
+        halvings = 0
         for name, child in self.body.backbone.named_children():
-            parts += list(child) if name == "blocks" else [child]
-        stem = 2  # a convolution and its normalisation
-        for part in parts[: stem + stages] if stages else []:
-            part.requires_grad_(False)
+            for part in child if name == "blocks" else [child]:
+                halvings += any(
+                    isinstance(m, nn.Conv2d) and m.stride[0] > 1 for m in part.modules()
+                )
+                part.requires_grad_(halvings > stages)
 
     def forward(self, bgr: Tensor) -> Features:
         """`bgr` is (batch, height, width, 3) of uint8."""
-        return self.extract((bgr.float().flip(3).permute(0, 3, 1, 2) - self.mean) / self.std)
+        # One product reorders and normalises the colours, at a fifth of the cost of three steps.
+        to_rgb = torch.diag(1 / self.std.flatten()).flip(1)
+        rgb = functional.linear(bgr.float(), to_rgb, (-self.mean / self.std).flatten())
+        return self.extract(rgb.permute(0, 3, 1, 2))
 
     def extract(self, normalised: Tensor) -> Features:
         for_class, for_box = self.body(normalised)
@@ -158,11 +185,15 @@ class Network(nn.Module):
 
     def boxes(self, for_box: Tensor, anchors: Tensor) -> Tensor:
         """(..., 4) edges in input pixels."""
-        offsets = self.locate(for_box)
-        side = self.architecture.anchor_scale * anchors[..., 2:]
-        centre = anchors[..., :2] + offsets[..., :2] * side
-        half = offsets[..., 2:].clamp(-_MAX_LOG_SIZE, _MAX_LOG_SIZE).exp() * side / 2
-        return torch.cat([centre - half, centre + half], -1)
+        return self.decode(self.locate(for_box), anchors, axis=-1)
+
+    def decode(self, offsets: Tensor, anchors: Tensor, axis: int) -> Tensor:
+        """Edges from offsets. The coordinates of both arguments lie along `axis`."""
+        (shift, log_size), (centre, stride) = offsets.split(2, axis), anchors.split(2, axis)
+        side = self.architecture.anchor_scale * stride
+        centre = centre + shift * side
+        half = log_size.clamp(-_MAX_LOG_SIZE, _MAX_LOG_SIZE).exp() * (side / 2)
+        return torch.cat([centre - half, centre + half], axis)
 
     def uncertainty(
         self, for_class: Tensor, for_box: Tensor, xyxy: Tensor

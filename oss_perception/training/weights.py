@@ -14,7 +14,6 @@ from safetensors.torch import load_file, save
 from torch import Tensor
 
 from oss_perception.detector import model as folder_layout
-from oss_perception.detector.backends.onnx_runtime import OnnxRuntimeBackend
 from oss_perception.detector.core import Detector
 from oss_perception.detector.letterbox import letterbox
 from oss_perception.detector.model import Description, Model
@@ -82,13 +81,12 @@ def save_model(network: Network, description: Description, folder: Path) -> Mode
     }
     network.load_state_dict(weights)
     (folder / folder_layout.WEIGHTS_FILE).write_bytes(save(weights))
-    graph = export_graph(network)
+    graph = export_graph(Graph(network))
     (folder / folder_layout.GRAPH_FILE).write_bytes(graph)
     stamped = description.model_copy(update={"fingerprint": description.fingerprint_with(graph)})
     stamped.write(folder / folder_layout.DESCRIPTION_FILE)
     _save_check(network, folder)
-    model = Model.open(folder)
-    return Detector(model, OnnxRuntimeBackend(model), min_score=1).model
+    return Detector.load(folder, backend="onnxruntime").model
 
 
 def _save_check(network: Network, folder: Path) -> None:
@@ -96,8 +94,7 @@ def _save_check(network: Network, folder: Path) -> None:
     with tempfile.TemporaryDirectory() as scratch:
         (frame,) = render_drive(Path(scratch), frames=1).frames
         (folder / folder_layout.CHECK_FRAME_FILE).write_bytes(frame.require_image().read_bytes())
-        canvas = np.empty((*network.architecture.input_size, 3), np.uint8)
-        letterbox(frame.read(), canvas)
+        canvas = letterbox(frame.read(), network.architecture.input_size)
     with torch.no_grad():
         candidates = Graph(network)(torch.from_numpy(canvas)[None])[0]
     np.save(folder / folder_layout.CHECK_OUTPUT_FILE, candidates[:STORED_CANDIDATES].numpy())

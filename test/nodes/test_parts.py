@@ -57,6 +57,20 @@ def test_a_busy_worker_skips_to_the_newest_job_of_each_key_in_turn():
     assert (done, skipped) == (["a0", "b2", "a3"], ["a1", "b1", "a2"])
 
 
+def test_a_worker_takes_together_the_jobs_that_are_waiting():
+    started, release, batches = threading.Event(), threading.Event(), []
+    worker = NewestFirst(
+        lambda *jobs: (started.set(), release.wait(), batches.append(jobs)), pytest.fail, at_once=2
+    )
+    worker.offer("a", "a0")
+    started.wait()
+    for job in ("b1", "c1", "a1"):
+        worker.offer(job[0], job)
+    release.set()
+    worker.stop()
+    assert batches == [("a0",), ("b1", "c1"), ("a1",)]
+
+
 def test_pairing_works_in_either_order_and_never_guesses_between_equal_stamps():
     pairing = Pairing()
     assert pairing.add_image((0, 11), "skipped") is pairing.add_image((0, 22), "image") is None

@@ -1,27 +1,28 @@
 """What runs the graph."""
 
 import logging
+from collections.abc import Sequence
 from typing import Literal, Protocol, get_args
 
 from oss_perception.arrays import Floats, Image
 from oss_perception.detector.backends.engine import why_tensorrt_cannot_run
 from oss_perception.detector.backends.onnx_runtime import OnnxRuntimeBackend
-from oss_perception.detector.backends.tensorrt import TensorRtBackend
 from oss_perception.detector.model import Model
+from oss_perception.detector.self_check import verify
 from oss_perception.errors import PerceptionError
 
 _log = logging.getLogger(__name__)
 
-BackendName = Literal["auto", "tensorrt", "onnxruntime"]
+BackendName = Literal["auto", "tensorrt", "tensorrt-fp32", "onnxruntime"]
 
 
 class Backend(Protocol):
     name: str
-    # The input buffer, (height, width, 3). Frames are written straight into it.
-    canvas: Image
+    # The most frames that `run` takes.
+    batch: int
 
-    def run(self) -> Floats:
-        """The candidates for what is on the canvas, valid until the next call."""
+    def run(self, frames: Sequence[Image]) -> Floats:
+        """(frames, candidates, columns), in input pixels. Any thread may call it."""
 
 
 def choose_backend(requested: str) -> tuple[str, str]:
@@ -33,15 +34,28 @@ def choose_backend(requested: str) -> tuple[str, str]:
         return requested, "it was asked for"
     obstacle = why_tensorrt_cannot_run()
     if obstacle is None:
-        return "tensorrt", "TensorRT and a GPU are present"
-    if requested == "tensorrt":
+        return "tensorrt" if requested == "auto" else requested, "TensorRT and a GPU are present"
+    if requested != "auto":
         raise PerceptionError(f"the tensorrt back end can't run: {obstacle}")
     return "onnxruntime", obstacle
 
 
-def open_backend(model: Model, requested: str, threads: int) -> Backend:
+def _checked(model: Model, backend: Backend) -> Backend:
+    verify(model, backend.name, lambda frame: backend.run([frame] * backend.batch))
+    return backend
+
+
+def open_backend(model: Model, requested: str, threads: int, cameras: int) -> Backend:
+    """A back end that has passed the start-up check."""
     name, reason = choose_backend(requested)
     _log.info("Back end: %s, because %s", name, reason)
+    if name == "onnxruntime":
+        return _checked(model, OnnxRuntimeBackend(model, threads))
+    from oss_perception.detector.backends.tensorrt import TensorRtBackend
+
     if name == "tensorrt":
-        return TensorRtBackend(model)
-    return OnnxRuntimeBackend(model, threads)
+        try:
+            return _checked(model, TensorRtBackend(model, cameras, half=True))
+        except PerceptionError as error:
+            _log.warning("Using FP32, because %s", error)
+    return _checked(model, TensorRtBackend(model, cameras, half=False))

@@ -3,6 +3,8 @@
 import ctypes
 import math
 import weakref
+from collections.abc import Callable
+from functools import partial
 from importlib import import_module
 from typing import Any
 
@@ -37,6 +39,22 @@ class Stream:
 
     def wait(self) -> None:
         call("cudaStreamSynchronize", self.handle)
+
+    def record(self, enqueue: Callable[[], None]) -> Callable[[], None]:
+        """Capture work as a CUDA graph, and return what launches it."""
+        # An engine's first run sets things up, which a capture does not allow.
+        enqueue()
+        self.wait()
+        mode = runtime().cudaStreamCaptureMode.cudaStreamCaptureModeThreadLocal
+        call("cudaStreamBeginCapture", self.handle, mode)
+        try:
+            enqueue()
+        finally:
+            graph = call("cudaStreamEndCapture", self.handle)
+        executable = call("cudaGraphInstantiate", graph, 0)
+        call("cudaGraphDestroy", graph)
+        weakref.finalize(self, runtime().cudaGraphExecDestroy, executable)
+        return partial(call, "cudaGraphLaunch", executable, self.handle)
 
 
 class Buffer:

@@ -3,6 +3,8 @@
 import logging
 import os
 import re
+from collections.abc import Callable
+from dataclasses import dataclass
 from functools import cache
 from importlib import import_module
 from importlib.util import find_spec
@@ -10,16 +12,12 @@ from pathlib import Path
 from typing import Any
 
 from oss_perception.detector.backends import cuda
-from oss_perception.detector.backends.onnx_runtime import folded_graph
-from oss_perception.detector.model import Model
 from oss_perception.errors import PerceptionError
 from oss_perception.files import staged_file
 
 _log = logging.getLogger(__name__)
 
 _MODULES = ("tensorrt", "tensorrt_rtx", "tensorrt_rtx_bindings")
-# Precision belongs to the graph, as TensorRT 11 demands, and the graph is float.
-_PRECISION = "fp32"
 
 
 def tensorrt() -> Any:
@@ -35,6 +33,8 @@ def tensorrt() -> Any:
 def why_tensorrt_cannot_run() -> str | None:
     if not any(find_spec(name) for name in _MODULES):
         return "TensorRT is not installed"
+    if not find_spec("onnx"):
+        return "onnx is not installed"
     try:
         # The GPU is asked first, since loading TensorRT for nothing would cost 100 MB.
         cuda.gpu_name()
@@ -52,47 +52,52 @@ def tensorrt_logger() -> Any:
     return tensorrt().Logger(tensorrt().Logger.ERROR)
 
 
-def build_engine(model: Model, compute_capability: str | None = None) -> bytes:
-    """Build for the GPU present or, with TensorRT-RTX and no GPU, for one such as `SM89`."""
-    trt = tensorrt()
-    if compute_capability and not hasattr(
-        getattr(trt, "ComputeCapability", None), compute_capability
-    ):
-        raise PerceptionError(
-            f"this TensorRT can't build for {compute_capability}: "
-            "that takes TensorRT-RTX and one of its targets, such as SM89"
-        )
-    builder = trt.Builder(tensorrt_logger())
-    flags = trt.NetworkDefinitionCreationFlag
-    # 8.6 has no strong typing and needs an explicit batch, a flag that 11 has dropped.
-    flag = flags.STRONGLY_TYPED if hasattr(flags, "STRONGLY_TYPED") else flags.EXPLICIT_BATCH
-    network = builder.create_network(1 << int(flag))
-    parser = trt.OnnxParser(network, tensorrt_logger())
-    # Older TensorRT wants a convolution's weights as constants, not as the result of a cast.
-    if not parser.parse(folded_graph(model)):
-        raise PerceptionError(f"{model.graph}: TensorRT can't parse it: {parser.get_error(0)}")
-    config = builder.create_builder_config()
-    if compute_capability:
-        config.num_compute_capabilities = 1
-        config.set_compute_capability(getattr(trt.ComputeCapability, compute_capability), 0)
-    engine = builder.build_serialized_network(network, config)
-    if engine is None:
-        raise PerceptionError(f"{model.graph}: TensorRT could not build an engine from it")
-    return bytes(engine)
+@dataclass(frozen=True)
+class Plan:
+    """An engine that can be built. With `target`, such as `SM89`, TensorRT-RTX needs no GPU."""
 
+    name: str
+    graph: Callable[[], bytes]
+    half: bool = False
 
-def engine_path(model: Model, gpu: str) -> Path:
-    """An engine is valid for one model, TensorRT version, GPU and precision."""
-    trt = tensorrt()
-    key = "-".join([model.fingerprint, trt.__name__, trt.__version__, gpu, _PRECISION])
-    cache_home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-    return cache_home / "oss_perception" / (re.sub(r"[^\w.-]+", "_", key) + ".engine")
+    def path(self, target: str | None = None) -> Path:
+        """An engine is valid for one graph, TensorRT version, GPU and precision."""
+        trt, precision = tensorrt(), "fp16" if self.half else "fp32"
+        parts = [self.name, trt.__name__, trt.__version__, target or cuda.gpu_name(), precision]
+        cache_home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+        return cache_home / "oss_perception" / re.sub(r"[^\w.-]+", "_", "-".join(parts) + ".engine")
 
+    def cached(self, target: str | None = None) -> Path:
+        path = self.path(target)
+        if not path.exists():
+            _log.warning("Building a TensorRT engine, which can take minutes: %s", path)
+            with staged_file(path) as staged:
+                staged.write_bytes(self._build(target))
+        return path
 
-def cached_engine(model: Model, compute_capability: str | None = None) -> Path:
-    path = engine_path(model, compute_capability or cuda.gpu_name())
-    if not path.exists():
-        _log.warning("Building a TensorRT engine, which can take minutes: %s", path)
-        with staged_file(path) as staged:
-            staged.write_bytes(build_engine(model, compute_capability))
-    return path
+    def _build(self, target: str | None) -> bytes:
+        trt = tensorrt()
+        if target and not hasattr(getattr(trt, "ComputeCapability", None), target):
+            raise PerceptionError(
+                f"this TensorRT can't build for {target}: "
+                "that takes TensorRT-RTX and one of its targets, such as SM89"
+            )
+        builder, flags = trt.Builder(tensorrt_logger()), trt.NetworkDefinitionCreationFlag
+        config = builder.create_builder_config()
+        # Precision belongs to the graph, as 11 demands. 8.6 has no strong typing, so it needs the
+        # two flags that 11 has dropped.
+        is_typed = hasattr(flags, "STRONGLY_TYPED")
+        flag = flags.STRONGLY_TYPED if is_typed else flags.EXPLICIT_BATCH
+        if self.half and not is_typed:
+            config.set_flag(trt.BuilderFlag.FP16)
+        network = builder.create_network(1 << int(flag))
+        parser = trt.OnnxParser(network, tensorrt_logger())
+        if not parser.parse(self.graph()):
+            raise PerceptionError(f"TensorRT can't parse {self.name}: {parser.get_error(0)}")
+        if target:
+            config.num_compute_capabilities = 1
+            config.set_compute_capability(getattr(trt.ComputeCapability, target), 0)
+        engine = builder.build_serialized_network(network, config)
+        if engine is None:
+            raise PerceptionError(f"TensorRT could not build an engine for {self.name}")
+        return bytes(engine)

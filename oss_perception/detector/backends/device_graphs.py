@@ -1,0 +1,105 @@
+"""The ONNX graphs that TensorRT builds. ONNX Runtime runs the same ones, so no GPU is needed to
+test them."""
+
+import tempfile
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+import onnx
+import onnxruntime
+from onnx import NodeProto, TensorProto, helper, numpy_helper
+
+from oss_perception.arrays import Size
+from oss_perception.detector.backends.onnx_runtime import open_session
+from oss_perception.detector.candidates import INPUT_NAME
+from oss_perception.detector.letterbox import PADDING_GREY, fitted_size, resize_steps
+from oss_perception.detector.model import OPSET, Model
+
+FITTED_NAME = "fitted"
+_IR_VERSION = 8
+
+
+def letterbox_graph(frame_size: Size, input_size: Size) -> bytes:
+    """What `letterbox` does, from bytes to bytes."""
+    nodes, constants = list[NodeProto](), list[TensorProto]()
+
+    def then(operator: str, *operands: object, **attributes: object) -> None:
+        names = [f"{len(nodes)}.{n}" * (one is not None) for n, one in enumerate(operands)]
+        for name, operand in zip(names, operands, strict=True):
+            constants.extend([numpy_helper.from_array(np.array(operand), name)] if name else [])
+        inputs = [nodes[-1].output[0] if nodes else INPUT_NAME, *names]
+        nodes.append(helper.make_node(operator, inputs, [str(len(nodes))], **attributes))
+
+    height, width = fitted_size(frame_size, input_size)
+    then("Cast", to=TensorProto.FLOAT)
+    then("Transpose", perm=[0, 3, 1, 2])
+    for size in resize_steps(frame_size, (height, width)):
+        then("Resize", None, None, [1, 3, *size], mode="linear")
+    then("Pad", [0] * 6 + [input_size[0] - height, input_size[1] - width], np.float32(PADDING_GREY))
+    then("Transpose", perm=[0, 2, 3, 1])
+    then("Add", np.float32(0.5))  # the cast truncates
+    then("Cast", to=TensorProto.UINT8)
+    nodes[-1].output[0] = FITTED_NAME
+    frame, fitted = (
+        helper.make_tensor_value_info(name, TensorProto.UINT8, [1, *size, 3])
+        for name, size in ((INPUT_NAME, frame_size), (FITTED_NAME, input_size))
+    )
+    model = helper.make_model(
+        helper.make_graph(nodes, "letterbox", [frame], [fitted], constants),
+        opset_imports=[helper.make_opsetid("", OPSET)],
+        ir_version=_IR_VERSION,
+    )
+    return bytes(model.SerializeToString())
+
+
+def network_graph(model: Model, batch: int, half: bool) -> bytes:
+    """For one batch size, with constants folded: older TensorRT wants weights that way."""
+    with tempfile.NamedTemporaryFile(suffix=".onnx") as file:
+        options = onnxruntime.SessionOptions()
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_BASIC
+        options.optimized_model_filepath = file.name
+        open_session(model, options, batch)
+        folded = onnx.load(file.name)
+    if half:
+        _halve_convolutions(folded.graph)
+    return bytes(folded.SerializeToString())
+
+
+def _reached(steps: Iterable[tuple[NodeProto, Sequence[str], Sequence[str]]]) -> set[str]:
+    """The convolutions and all that follows them, each node by its first output."""
+    tensors, reached = set[str](), set[str]()
+    for node, sources, targets in steps:
+        if node.op_type == "Conv" or not tensors.isdisjoint(sources):
+            tensors.update(targets)
+            reached.add(node.output[0])
+    return reached
+
+
+def _halve_convolutions(graph: onnx.GraphProto) -> None:
+    """Boxes are still decoded in float, since half precision would round them to half a pixel."""
+    nodes = list(graph.node)
+    after = _reached((node, node.input, node.output) for node in nodes)
+    halved = after & _reached((node, node.output, node.input) for node in reversed(nodes))
+    constants = {tensor.name: tensor for tensor in graph.initializer}
+    rewritten, converted = list[NodeProto](), set[str]()
+    for node in nodes:
+        is_half = node.output[0] in halved
+        # The other inputs of these are sizes, whose type is fixed.
+        for place, name in enumerate(
+            node.input[: 1 if node.op_type in ("Resize", "Pad") else None]
+        ):
+            if not name or (name in halved) == is_half:
+                continue
+            node.input[place] = twin = f"{name}.{'fp16' if is_half else 'fp32'}"
+            if twin in converted:
+                continue
+            converted.add(twin)
+            if name in constants:
+                values = numpy_helper.to_array(constants[name]).astype(np.float16)
+                graph.initializer.append(numpy_helper.from_array(values, twin))
+            else:
+                to = TensorProto.FLOAT16 if is_half else TensorProto.FLOAT
+                rewritten.append(helper.make_node("Cast", [name], [twin], to=to))
+        rewritten.append(node)
+    del graph.node[:], graph.value_info[:]
+    graph.node.extend(rewritten)

@@ -1,0 +1,27 @@
+"""Working on several frames at once. The libraries release the interpreter's lock."""
+
+import os
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import TypeVar
+
+_Item = TypeVar("_Item")
+_Result = TypeVar("_Result")
+
+# A frame for each core beats all cores on one frame. Past eight, Python itself is the limit.
+FRAMES_AT_ONCE = min(os.cpu_count() or 1, 8)
+
+
+def in_order(
+    work: Callable[[_Item], _Result], items: Iterable[_Item], threads: int = FRAMES_AT_ONCE
+) -> Iterator[_Result]:
+    """As `map`. It reads only a little ahead, so memory stays flat."""
+    pending: deque[Future[_Result]] = deque()
+    with ThreadPoolExecutor(threads) as pool:
+        for item in items:
+            pending.append(pool.submit(work, item))
+            if len(pending) > threads + 1:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
