@@ -1,58 +1,101 @@
-"""A whole frame through `Detector`, beside effdet's own bench and a plain export of D0."""
+"""A whole frame through `Detector`, beside its peers. With a GPU, this measures the GPU too."""
 
 import io
-import tempfile
+import os
 import warnings
+from importlib.util import find_spec
 
-import cv2
 import numpy as np
 import onnxruntime
 import torch
 from effdet import create_model
-from harness import command, data_folder, print_machine, print_times, side_by_side
+from harness import print_machine, print_times, road_frames, side_by_side
 
-from oss_perception import Detector, Policy
+from oss_perception import Detector
+from oss_perception.detector.backends.engine import why_tensorrt_cannot_run
 from oss_perception.detector.letterbox import letterbox
 
+warnings.simplefilter("ignore")
 print_machine()
-paths = sorted((data_folder() / "bdd100k/images/test").iterdir())[:30]
-frames = [cv2.imread(str(path)) for path in paths]
-detector, policy = Detector.load(), Policy.load()
-canvas = np.empty((*detector.input_size, 3), np.uint8)
-# Its weights are random, which changes nothing about its fixed amount of work.
-bench = create_model(
-    "efficientdet_d0", "predict", 10, image_size=detector.input_size, pretrained_backbone=False
-).eval()
+frames, detector = road_frames(30), Detector.load(backend="onnxruntime")
+size, classes = detector.input_size, len(detector.class_names)
 
 
-def normalised(frame):
-    letterbox(frame, canvas)
-    return (torch.from_numpy(canvas).flip(2).permute(2, 0, 1)[None].float() - 114) / 58
+def normalised(frame, device="cpu"):
+    fitted = torch.from_numpy(letterbox(frame, size)).to(device)
+    return (fitted.flip(2).permute(2, 0, 1)[None].float() - 114) / 58
 
 
-with warnings.catch_warnings(action="ignore"):
-    torch.onnx.export(
-        bench.model,
-        (ready := normalised(frames[0]),),
-        file := io.BytesIO(),
-        input_names=["x"],
-        dynamo=False,
+def effdet_bench(device):
+    # The peers' weights are random, which spares them work in NMS if anything.
+    bench = create_model(
+        "efficientdet_d0", "predict", classes, image_size=size, pretrained_backbone=False
     )
-plain, feed = onnxruntime.InferenceSession(file.getvalue()), {"x": ready.contiguous().numpy()}
+    bench.to(device).eval()
+    return bench, torch.inference_mode()(lambda frame: bench(normalised(frame, device)).cpu())
 
+
+def network_only(network):
+    ready, file = normalised(frames[0]).contiguous(), io.BytesIO()
+    torch.onnx.export(network, (ready,), file, input_names=["x"], dynamo=False)
+    session = onnxruntime.InferenceSession(file.getvalue())
+    return lambda _: session.run(None, {"x": ready.numpy()})
+
+
+def yolo_rows():
+    if not find_spec("ultralytics"):
+        print("YOLO: not measured, as ultralytics is not installed")
+        return {}
+    os.environ["YOLO_OFFLINE"] = "1"  # no telemetry, and no check for updates
+    threads = torch.get_num_threads()
+    from ultralytics import YOLO
+
+    yolo = YOLO("yolo26n.yaml")
+
+    def predict(frame):
+        return yolo.predict(frame, imgsz=size, device="cpu", verbose=False)
+
+    predict(frames[0])
+    torch.set_num_threads(threads)  # it leaves one core idle
+    return {
+        "Ultralytics YOLO26n, predict": predict,
+        "YOLO26n on ONNX Runtime, network only": network_only(yolo.predictor.model.model),
+    }
+
+
+bench, on_cpu = effdet_bench("cpu")
 contenders = {
-    f"Detector, on {detector.backend.name}": detector,
-    "Detector and Policy.apply": lambda frame: policy.apply(detector(frame)),
-    "effdet's DetBenchPredict, on the CPU": torch.inference_mode()(
-        lambda frame: bench(normalised(frame))
-    ),
-    "plain ONNX export, network only": lambda _: plain.run(None, feed),
+    "Detector": detector,
+    "effdet's D0, DetBenchPredict": on_cpu,
+    "plain ONNX export of D0, network only": network_only(bench.model),
+    **yolo_rows(),
 }
-print_times(f"1280x720 frames, input size {detector.input_size}", side_by_side(contenders, frames))
-for width, height in ((640, 480), (1920, 1080), (3840, 2160)):
-    resized = [cv2.resize(frame, (width, height)) for frame in frames]
-    print_times(f"{width}x{height} frames", side_by_side({"Detector": detector}, resized, rounds=1))
-with tempfile.TemporaryDirectory() as scratch:
-    for arguments in (["--help"], ["detect", paths[0], "-o", f"{scratch}/one.jsonl"]):
-        print(f"\n{arguments[0]}: {min(command(*arguments)[0] for _ in range(3)):.2f} s", end="")
-print()
+print_times(f"CPU, 1280x720 frames, input size {size}", side_by_side(contenders, frames, 5))
+
+by_crowd = sorted(road_frames(100), key=lambda frame: len(detector(frame)))
+inputs = {
+    "1280x720": frames,
+    "640x480": road_frames(10, (640, 480)),
+    "1920x1080": road_frames(10, (1920, 1080)),
+    "3840x2160": road_frames(10, (3840, 2160)),
+    f"{len(detector(by_crowd[0]))} boxes": by_crowd[:1],
+    f"{len(detector(by_crowd[-1]))} boxes": by_crowd[-1:],
+}
+by_input = {
+    name: lambda number, some=some: detector(some[number % len(some)])
+    for name, some in inputs.items()
+}
+print_times("CPU, Detector on other frames", side_by_side(by_input, np.arange(10), 5))
+
+if obstacle := why_tensorrt_cannot_run():
+    print(f"\nGPU: not measured, as {obstacle}")
+else:
+    on_gpu, four = Detector.load(backend="tensorrt"), Detector.load(backend="tensorrt", cameras=4)
+    contenders = {
+        f"Detector, on {on_gpu.backend.name}": on_gpu,
+        "Detector, on tensorrt-fp32": Detector.load(backend="tensorrt-fp32"),
+        "four cameras in one batch": lambda frame: four.detect_together([frame] * 4),
+        "effdet's D0, DetBenchPredict": effdet_bench("cuda")[1],
+    }
+    title = f"{torch.cuda.get_device_name()}, 1920x1080 frames"
+    print_times(title, side_by_side(contenders, inputs["1920x1080"], 50))

@@ -7,6 +7,7 @@ import sys
 import time
 from pathlib import Path
 
+import cv2
 import numpy as np
 
 # The benchmarks make their inputs with the tests' helpers.
@@ -17,6 +18,13 @@ def data_folder():
     if "OSS_PERCEPTION_DATA" not in os.environ:
         sys.exit("Set OSS_PERCEPTION_DATA to the folder that holds bdd100k, kitti and kitti_drive.")
     return Path(os.environ["OSS_PERCEPTION_DATA"])
+
+
+def road_frames(count, size=None):
+    """The first frames of bdd100k:test, at their own 1280x720 or at a (width, height)."""
+    paths = sorted((data_folder() / "bdd100k/images/test").iterdir())[:count]
+    frames = (cv2.imread(str(path)) for path in paths)
+    return [cv2.resize(frame, size) if size else frame for frame in frames]
 
 
 def print_machine():

@@ -1,4 +1,4 @@
-"""Features and divergence beside the paper's method, `mine` beside `detect`, and `select`."""
+"""Features and divergence beside the paper's method, and `select`."""
 
 import sqlite3
 import tempfile
@@ -9,7 +9,7 @@ import cv2
 import numpy as np
 from harness import command, data_folder, print_machine, print_times, side_by_side
 from scipy import fft, spatial, stats
-from support import random_detections, stamped, write_bag
+from support import random_detections
 
 from oss_perception import Policy
 from oss_perception.io.images import encode_jpeg
@@ -89,24 +89,6 @@ divergences = {
     "SciPy's KDE and nearest neighbours": lambda pair: direct_jsd(*pair),
 }
 print_times("Divergence between the cars of val and test", side_by_side(divergences, [cars] * 5))
-
-with tempfile.TemporaryDirectory() as scratch:
-    for encoding in ("jpeg", "bgr8"):
-        bag = write_bag(
-            Path(scratch, encoding), stamped([image for image, _ in frames], encoding=encoding)
-        )
-        runs = [
-            (
-                command("detect", bag, "-o", f"{scratch}/found.jsonl")[0],
-                command("mine", bag, "--store", f"{bag}_{n}")[0],
-            )
-            for n in range(3)
-        ]
-        detect, mine = len(frames) / np.median(runs, axis=0)
-        print(
-            f"\nA {encoding} bag, start-up included: detect {detect:.1f} and mine "
-            f"{mine:.1f} frames/s, {mine / detect:.0%}"
-        )
 
 print()
 for stored in (100_000, 1_000_000):

@@ -9,10 +9,9 @@ from collections import Counter
 from dataclasses import replace
 from pathlib import Path
 
-import cv2
 import numpy as np
 import psutil
-from harness import data_folder, print_machine
+from harness import print_machine, road_frames
 from rig import Rig
 from std_msgs.msg import Float32
 from support import header, image_message
@@ -25,8 +24,7 @@ BAD_EVERY, MEMORY_SAMPLES = 50, 10
 
 print_machine()
 minutes, reliable = float(sys.argv[1]), "best-effort" not in sys.argv
-paths = sorted((data_folder() / "bdd100k/images/test").iterdir())[:99]
-images = [cv2.resize(cv2.imread(str(path)), (1920, 1080)) for path in paths]
+images = road_frames(99, (1920, 1080))
 detector, started = Detector.load(), time.perf_counter()
 for image in images:
     detector(image)
@@ -71,7 +69,7 @@ with tempfile.TemporaryDirectory() as scratch, ros_context():
         )
 
     print(f"The core alone takes {core_ms:.1f} ms a frame")
-    print(f"At 10 Hz, image published to filtered detections out: {summary(drive(10, 0.1)[2])}")
+    print(f"At 10 Hz, from the image's stamp to the filter: {summary(drive(10, 0.1)[2])}")
     # The nodes and this camera share the cores, so the rate that the node can take is measured.
     period = 10 / drive(10, core_ms / 2e3)[1]["processed"] / 2
     published, outcomes, latencies, started = 0, Counter(), [], time.monotonic()

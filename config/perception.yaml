@@ -13,8 +13,8 @@
     model: ""
     # `auto`, `tensorrt`, `tensorrt-fp32` or `onnxruntime`.
     backend: "auto"
-    # Publish boxes from this score. At most the policy's.
-    min_score: 0.1
+    # Publish boxes from this score. Launch lowers it to the policy's.
+    min_score: 0.3
     # CPU threads for ONNX Runtime; 0 for one a core.
     threads: 0
 

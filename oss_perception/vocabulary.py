@@ -31,7 +31,7 @@ def parse_class_map(entries: Sequence[str]) -> ClassMap:
     for entry in entries:
         if "=" not in entry and Path(entry).is_file():
             mapping = read_yaml(Path(entry))
-            if not isinstance(mapping, dict):
+            if not isinstance(mapping, dict) or None in mapping.values():
                 raise PerceptionError(f"{entry}: expected lines such as `Pedestrian: person`")
             for name, others in mapping.items():
                 pairs += [

@@ -50,12 +50,12 @@ class Rig:
             settings = {"image_topics": ["image"]} | self.defaults[name] | parameters
             self.processes[name] = NodeProcess(name, settings, self.namespace)
 
-    def listen(self, *names, prefix="perception", kind=None):
+    def listen(self, *names, prefix="perception", kind=None, raw=False):
         """Subscribe, and wait for the publisher to be there."""
         for name in names:
             key = name if prefix == "perception" else f"{prefix}/{name}"
             made = self.node.create_subscription(
-                kind or TYPES[name], f"{prefix}/{name}", self.heard[key].append, 500
+                kind or TYPES[name], f"{prefix}/{name}", self.heard[key].append, 500, raw=raw
             )
             self.wait(made.get_publisher_count)
 

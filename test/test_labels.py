@@ -13,6 +13,7 @@ from oss_perception.errors import PerceptionError
 from oss_perception.io.labelled import LabelledFrame, LabelledSet, box_array, class_key
 from oss_perception.io.labels import WRITERS, read_labels
 from oss_perception.io.provenance import Provenance
+from oss_perception.io.results import read_results
 from oss_perception.jobs.sets import Screened
 from oss_perception.vocabulary import Vocabulary, is_vulnerable, parse_class_map
 
@@ -119,6 +120,17 @@ def test_labels_are_counted_without_their_images(yolo, run):
 def test_attributes_mean_the_same_however_a_spreadsheet_saved_them(yolo, text):
     (yolo / "attributes.csv").write_bytes(text.encode())
     assert read_labels(f"{yolo}:val").frames[0].attributes == {"weather": "rainy"}
+
+
+def test_results_mean_the_same_with_ids_as_floats_and_names_in_any_case(tmp_path):
+    frame = LabelledFrame("a.jpg", box_array(), (), image_id=7)
+    results = [
+        {"image_id": image, "category_name": name, "bbox": ["1", 2, 3, 4], "score": 0.5}
+        for image, name in ((7, "Car"), (7.0, "car"), ("007", "CAR"))
+    ]
+    (path := tmp_path / "results.json").write_text(json.dumps(results))
+    (found,) = read_results(path, LabelledSet("set", ("car",), [frame]), "theirs").values()
+    assert found.class_names == ("CAR",) and found.xyxy.tolist() == [[1, 2, 4, 6]] * 3
 
 
 def test_a_turned_label_studio_box_becomes_its_upright_bounds(tmp_path):

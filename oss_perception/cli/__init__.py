@@ -44,6 +44,8 @@ def main() -> None:
     handler.setFormatter(_Formatter())
     log.handlers, log.propagate = [handler], False
     log.setLevel(logging.INFO)
+    # A class name that the terminal can't show must not end a job.
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:
         app(prog_name="oss-perception")
     except (PerceptionError, OSError) as error:

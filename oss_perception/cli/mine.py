@@ -120,7 +120,7 @@ def select(
         "reexport": reexport,
     }
     request = validated(Request, asked | {"strategy": strategy, "seed": seed}, "select")
-    if (labelled or reference) and pick != "oss":
+    if (labelled or reference) and request.strategy.pick != "oss":
         raise typer.BadParameter("--labelled and --reference serve --pick oss only")
     guides = open_guides(stores[0], labelled or [], reference, parse_class_map(class_map or []))
     batch = export_batch(stores, request, output, label_format.lower().replace("_", "-"), *guides)

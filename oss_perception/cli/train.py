@@ -42,7 +42,7 @@ def train(
     batch_size: int = _DEFAULT.batch_size,
     learning_rate: float = _DEFAULT.learning_rate,
     frozen_stages: Annotated[
-        int, typer.Option(help="Of the backbone's 7. More is faster.")
+        int, typer.Option(help="Of the backbone's 5. More is faster.")
     ] = _DEFAULT.frozen_stages,
     dropout: Annotated[
         float | None, typer.Option(help="For MC dropout; 0 for none. [default: 0.05]")

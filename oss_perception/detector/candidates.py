@@ -4,7 +4,7 @@ import cv2
 import numpy as np
 
 from oss_perception import boxes
-from oss_perception.arrays import Floats, Ints, Size
+from oss_perception.arrays import Floats, Size
 from oss_perception.detections import Detections
 from oss_perception.detector.letterbox import edge_factors
 from oss_perception.detector.model import Description
@@ -28,11 +28,6 @@ def split_columns(rows: Floats, description: Description) -> dict[str, Floats]:
     return columns | {"expected_iou": columns["expected_iou"][:, 0]}
 
 
-def _apart_by_class(xyxy: Floats, class_id: Ints) -> Floats:
-    """Shift each class to a place of its own, so that one pass treats them separately."""
-    return xyxy.astype(np.float64) + class_id[:, None] * (float(xyxy.max(initial=0)) + 1)
-
-
 def to_detections(
     rows: Floats, description: Description, frame_size: Size, min_score: float
 ) -> Detections:
@@ -51,15 +46,18 @@ def to_detections(
     (live,) = np.nonzero((score >= settings.score_floor) & (boxes.areas(xyxy) > 0))
     score, xyxy, class_id = score[live], xyxy[live], columns["logits"][live].argmax(axis=1)
 
-    apart = _apart_by_class(xyxy, class_id)
     (contenders,) = np.nonzero(score >= np.float32(min_score))
-    survivors = cv2.dnn.NMSBoxes(
-        boxes.to_xywh(apart[contenders]).tolist(), score[contenders].tolist(), 0, settings.nms_iou
+    survivors = cv2.dnn.NMSBoxesBatched(
+        boxes.to_xywh(xyxy[contenders]).tolist(),
+        score[contenders].tolist(),
+        class_id[contenders].tolist(),
+        0,
+        settings.nms_iou,
     )
     best = contenders[np.asarray(survivors, int).ravel()[: settings.max_detections]]
 
-    overlap = boxes.iou(apart[best], apart)
-    votes = (overlap > settings.nms_iou) * score
+    overlap = boxes.iou(xyxy[best], xyxy)
+    votes = ((overlap > settings.nms_iou) & (class_id[best, None] == class_id)) * score
     support = votes.sum(axis=1)
     own = {name: array[live[best]] for name, array in columns.items() if name != "xyxy"}
     return Detections(

@@ -18,6 +18,11 @@ def class_key(name: str) -> str:
     return re.sub(r"[\s_-]+", " ", name).strip().casefold()
 
 
+def id_text(value: object) -> str:
+    """What the spellings of one id share: `7`, `7.0` and `"007"`."""
+    return str(value).removesuffix(".0").lstrip("0") or "0"
+
+
 def file_name(path: str) -> str:
     """The last part of a path or an address, with either kind of slash."""
     return re.split(r"[/\\]", path)[-1]

@@ -13,7 +13,15 @@ import numpy as np
 from oss_perception.detections import Detections
 from oss_perception.errors import PerceptionError
 from oss_perception.files import read_json, read_text, require_path
-from oss_perception.io.labelled import LabelledFrame, LabelledSet, file_name, file_stem
+from oss_perception.io.labelled import (
+    ClassIndex,
+    LabelledFrame,
+    LabelledSet,
+    file_name,
+    file_stem,
+    id_text,
+    merge_class_names,
+)
 from oss_perception.io.stamps import SECOND_NS
 
 _log = logging.getLogger(__name__)
@@ -102,7 +110,7 @@ def _json_lines(path: Path, labelled: LabelledSet) -> Iterator[_Row]:
 
 def _coco_results(path: Path, labelled: LabelledSet) -> Iterator[_Row]:
     ids = {
-        str(frame.stem if frame.image_id is None else frame.image_id).lstrip("0"): index
+        id_text(frame.stem if frame.image_id is None else frame.image_id): index
         for index, frame in enumerate(labelled.frames)
     }
     matcher, names = FrameMatcher(labelled.frames), labelled.category_ids
@@ -111,15 +119,15 @@ def _coco_results(path: Path, labelled: LabelledSet) -> Iterator[_Row]:
     results = read_json(path)
     while results:
         result = results.pop()  # frees each entry as it goes, which halves the peak
-        label = result.get("category_name") or (names or {}).get(result["category_id"])
+        label = result.get("category_name") or (names or {}).get(int(result["category_id"]))
         if label is None:
             raise PerceptionError(
                 f"{path}: category_id {result['category_id']} is not one of the labels' ids; "
                 "use theirs, or give each result a category_name"
             )
         image = str(result["image_id"])
-        index = ids.get(image.lstrip("0"))
-        x, y, width, height = result["bbox"]
+        index = ids.get(id_text(image))
+        x, y, width, height = map(float, result["bbox"])
         row = result | {"box": (x, y, x + width, y + height), "label": label}
         yield matcher.by_name(image) if index is None else index, row
 
@@ -170,12 +178,12 @@ def _by_frame(
             f"{path}: a box has its right or bottom edge first; is it x, y, w, h?"
         )
     table = table[np.lexsort((-table[:, 2], table[:, 0]))]
-    frame, floats, order = table[:, 0], table.astype(np.float32), sorted(names)
+    frame, floats, order = table[:, 0], table.astype(np.float32), merge_class_names(sorted(names))
     pooled = Detections(
         xyxy=floats[:, 3:7],
-        class_id=np.array([order.index(name) for name in names], np.int32)[table[:, 1].astype(int)],
+        class_id=ClassIndex(order)(list(names)).astype(np.int32)[table[:, 1].astype(int)],
         score=floats[:, 2],
-        class_names=tuple(order),
+        class_names=order,
         source=source,
         entropy=floats[:, 7] if np.isfinite(floats[:, 7]).any() else None,
         sigma=floats[:, 8:] if np.isfinite(floats[:, 8:]).any() else None,

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Literal
 
 import numpy as np
+from pydantic import field_validator
 
 from oss_perception.arrays import Floats, Ints
 from oss_perception.detections import Detections
@@ -57,6 +58,11 @@ class Strategy(Schema):
     balanced: bool = True
     aggregate: Aggregate = "max"
     pick: Pick = "top"
+
+    @field_validator("score", "aggregate", "pick", mode="before")
+    @classmethod
+    def _in_any_case(cls, word: object) -> object:
+        return word.lower() if isinstance(word, str) else word
 
     @property
     def terms(self) -> list[str]:

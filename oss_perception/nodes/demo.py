@@ -47,7 +47,8 @@ def _through_the_nodes(
         "min_free_gb": 0.05,
     }
     nodes = {
-        "detector": common | {"model": str(model), "backend": backend},
+        "detector": common
+        | {"model": str(model), "backend": backend, "min_score": Policy.load(policy).min_score},
         "filter": common | {"policy": str(policy)},
         "logger": common | logger,
     }

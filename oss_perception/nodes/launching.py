@@ -8,8 +8,10 @@ from launch.actions import DeclareLaunchArgument, SetEnvironmentVariable, Shutdo
 from launch_ros.actions import Node
 from launch_ros.parameter_descriptions import ParameterValue
 
+from oss_perception.detections import DEFAULT_MIN_SCORE
 from oss_perception.errors import PerceptionError
 from oss_perception.files import read_yaml, validated
+from oss_perception.filtering.policy import Policy
 from oss_perception.nodes.environment import MISCONFIGURED, shared_memory_variables
 from oss_perception.nodes.parameters import PARAMETERS
 
@@ -73,6 +75,11 @@ def pipeline_actions(arguments: Mapping[str, str], respawn: bool) -> list[Any]:
         settings["logger"].pop("detection_topics", None)
     elif not settings["detector"].get("model"):
         raise PerceptionError("name the model: model:=FOLDER, or model:=starter to try it out")
+    else:
+        detector, own = settings["detector"], settings["filter"]
+        policies = map(Policy.load, own.get("camera_policies") or [own["policy"]])
+        asked = detector.get("min_score", DEFAULT_MIN_SCORE)
+        detector["min_score"] = min(asked, *(policy.min_score for policy in policies))
     nodes = [
         Node(
             package="oss_perception",

@@ -2,6 +2,7 @@
 
 from pydantic import Field, model_validator
 
+from oss_perception.detections import DEFAULT_MIN_SCORE
 from oss_perception.detector.backends import BackendName
 from oss_perception.files import Schema
 from oss_perception.io.provenance import slug
@@ -35,7 +36,10 @@ class DetectorParameters(Parameters):
         "auto", description="`auto`, `tensorrt`, `tensorrt-fp32` or `onnxruntime`."
     )
     min_score: float = Field(
-        0.1, ge=0, le=1, description="Publish boxes from this score. At most the policy's."
+        DEFAULT_MIN_SCORE,
+        ge=0,
+        le=1,
+        description="Publish boxes from this score. Launch lowers it to the policy's.",
     )
     threads: int = Field(
         0, ge=0, le=256, description="CPU threads for ONNX Runtime; 0 for one a core."

@@ -79,7 +79,7 @@ class Graph(nn.Module):
 
 
 class _Divided(nn.Module):
-    """Divides a weight inside the graph, so that the stored weight stays exact in half precision."""
+    """Divides a weight inside the graph, so that the stored one stays exact in half precision."""
 
     def __init__(self, divisor: Tensor) -> None:
         super().__init__()

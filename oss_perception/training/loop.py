@@ -99,6 +99,32 @@ def _has_fast_bfloat16(device: torch.device) -> bool:
     return bool(torch.cpu._is_avx512_bf16_supported())
 
 
+class Learner:
+    """Takes steps on the GPU if there is one, and in bfloat16 where that is fast."""
+
+    def __init__(self, network: Network, rate: float) -> None:
+        self.device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+        network.to(self.device, memory_format=torch.channels_last).train()  # type: ignore[call-overload]
+        for module in network.modules():
+            if isinstance(module, torch.nn.BatchNorm2d) and not module.weight.requires_grad:
+                module.eval()
+        self._network, self.optimiser = network, _optimiser(network, rate)
+        self.reduced = _has_fast_bfloat16(self.device)
+
+    def step(self, images: torch.Tensor, targets: list[Targets], share_done: float) -> float:
+        for group in self.optimiser.param_groups:
+            group["lr"] = group["peak_rate"] * _rate_factor(share_done)
+        with torch.autocast(self.device.type, torch.bfloat16, enabled=self.reduced):
+            features = self._network(images.to(self.device))
+        on_device = [Targets(*(part.to(self.device) for part in one)) for one in targets]
+        loss = detection_loss(self._network, features, on_device)
+        self.optimiser.zero_grad()
+        loss.backward()  # type: ignore[no-untyped-call]
+        torch.nn.utils.clip_grad_norm_(self._network.parameters(), _MAX_GRADIENT_NORM)
+        self.optimiser.step()
+        return loss.item()
+
+
 def optimise(
     network: Network,
     batches: Batches,
@@ -107,37 +133,22 @@ def optimise(
     report: Callable[[int, float], None],
 ) -> None:
     """Train in place, from the checkpoint if it exists. `report` gets each step and its loss."""
-    device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
-    network.to(device, memory_format=torch.channels_last).train()  # type: ignore[call-overload]
-    for module in network.modules():
-        if isinstance(module, torch.nn.BatchNorm2d) and not module.weight.requires_grad:
-            module.eval()
-    optimiser = _optimiser(network, rate)
-    done, reduced = checkpoint.restore(network, optimiser), _has_fast_bfloat16(device)
-    _log.info("Training on the %s from step %d of %d", device.type.upper(), done, len(batches))
+    learner = Learner(network, rate)
+    done, device = checkpoint.restore(network, learner.optimiser), learner.device.type
+    _log.info("Training on the %s from step %d of %d", device.upper(), done, len(batches))
     loader = DataLoader(
         batches,
         batch_size=None,
         sampler=range(done, len(batches)),
-        num_workers=0 if device.type == "cpu" else min(os.cpu_count() or 1, 12),
+        num_workers=0 if device == "cpu" else min(os.cpu_count() or 1, 12),
     )
     saved_at = time.monotonic()
     for step, (images, targets) in enumerate(loader, done + 1):
         torch.manual_seed(step)
-        for group in optimiser.param_groups:
-            group["lr"] = group["peak_rate"] * _rate_factor(step / len(batches))
-        with torch.autocast(device.type, torch.bfloat16, enabled=reduced):
-            features = network(images.to(device))
-        on_device = [Targets(*(part.to(device) for part in one)) for one in targets]
-        loss = detection_loss(network, features, on_device)
-        if not math.isfinite(loss.item()):
+        if not math.isfinite(loss := learner.step(images, targets, step / len(batches))):
             raise PerceptionError(f"training diverged at step {step}; lower the learning rate")
-        optimiser.zero_grad()
-        loss.backward()  # type: ignore[no-untyped-call]
-        torch.nn.utils.clip_grad_norm_(network.parameters(), _MAX_GRADIENT_NORM)
-        optimiser.step()
         if step == len(batches) or time.monotonic() - saved_at > _CHECKPOINT_SECONDS:
-            checkpoint.save(network, optimiser, step)
+            checkpoint.save(network, learner.optimiser, step)
             saved_at = time.monotonic()
-        report(step, loss.item())
+        report(step, loss)
     network.cpu().eval()

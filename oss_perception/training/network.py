@@ -189,7 +189,7 @@ class Network(nn.Module):
 
     def decode(self, offsets: Tensor, anchors: Tensor, axis: int) -> Tensor:
         """Edges from offsets. The coordinates of both arguments lie along `axis`."""
-        (shift, log_size), (centre, stride) = offsets.split(2, axis), anchors.split(2, axis)
+        (shift, log_size), (centre, stride) = (torch.split(t, 2, axis) for t in (offsets, anchors))
         side = self.architecture.anchor_scale * stride
         centre = centre + shift * side
         half = log_size.clamp(-_MAX_LOG_SIZE, _MAX_LOG_SIZE).exp() * (side / 2)

@@ -3,6 +3,7 @@ test them."""
 
 import tempfile
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 import numpy as np
 import onnx
@@ -23,7 +24,7 @@ def letterbox_graph(frame_size: Size, input_size: Size) -> bytes:
     """What `letterbox` does, from bytes to bytes."""
     nodes, constants = list[NodeProto](), list[TensorProto]()
 
-    def then(operator: str, *operands: object, **attributes: object) -> None:
+    def then(operator: str, *operands: object, **attributes: Any) -> None:
         names = [f"{len(nodes)}.{n}" * (one is not None) for n, one in enumerate(operands)]
         for name, operand in zip(names, operands, strict=True):
             constants.extend([numpy_helper.from_array(np.array(operand), name)] if name else [])

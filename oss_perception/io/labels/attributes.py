@@ -24,11 +24,11 @@ def _key(name: str) -> str:
 
 def _table(path: Path, keys: Collection[str]) -> dict[str, dict[str, str]]:
     """Each frame's row, by column. The frames' own names show the separator and the name column."""
-    lines = read_text(path).splitlines()
+    lines = read_text(path).splitlines(keepends=True)
     for separator in ",;\t|":
         try:
             cells = csv.reader(lines, delimiter=separator, skipinitialspace=True)
-            rows = [[cell.strip() for cell in row] for row in cells]
+            rows = [[" ".join(cell.split()) for cell in row] for row in cells]
         except csv.Error as error:
             raise PerceptionError(f"{path}: not a CSV file ({error})") from error
         # A title or a note fills one cell at most.

@@ -7,7 +7,7 @@ from typing import Any
 from oss_perception import boxes
 from oss_perception.errors import PerceptionError
 from oss_perception.files import write_json
-from oss_perception.io.labelled import ClassIndex, LabelledSet, merge_class_names
+from oss_perception.io.labelled import ClassIndex, LabelledSet, id_text, merge_class_names
 from oss_perception.io.labels.common import Box, ImageFinder, make_frame, stated_size
 
 
@@ -25,13 +25,13 @@ def read(data: Any, path: Path, finder: ImageFinder) -> LabelledSet:
         x, y, width, height = map(float, annotation["bbox"])
         ignore = any(int(annotation.get(flag) or 0) for flag in ("iscrowd", "ignore"))
         box = Box(names[category], [x, y, x + width, y + height], ignore)
-        found[str(annotation["image_id"])].append(box)
-    if strays := found.keys() - {str(image["id"]) for image in data["images"]}:
+        found[id_text(annotation["image_id"])].append(box)
+    if strays := found.keys() - {id_text(image["id"]) for image in data["images"]}:
         raise PerceptionError(f"{path}: image {min(strays)} has annotations but is not listed")
     frames = [
         make_frame(
             image["file_name"],
-            found[str(image["id"])],
+            found[id_text(image["id"])],
             finder.find(image["file_name"], path),
             stated_size(image.get("height"), image.get("width")),
             {key: image.get(key) for key in ("video_id", "stamp_ns")} | image.get("attributes", {}),
