@@ -5,7 +5,6 @@ import os
 import sys
 import tempfile
 import time
-from collections import Counter
 from dataclasses import replace
 from pathlib import Path
 
@@ -14,88 +13,79 @@ import psutil
 from harness import print_machine, road_frames
 from rig import Rig
 from std_msgs.msg import Float32
-from support import header, image_message
+from support import header, image_message, serialised
 
-from oss_perception import Detector
 from oss_perception.nodes.environment import keep_to_this_machine
 from oss_perception.nodes.runner import ros_context
 
 BAD_EVERY, MEMORY_SAMPLES = 50, 10
+COUNTS = ("processed", "skipped", "refused", "never_arrived")
+
+
+def drive(seconds, period, numbers=itertools.count(1)):
+    """Returns the frames published with the detector's counts for them, and the latencies."""
+    before, published, due = counts(), round(seconds / period), time.monotonic()
+    for number in itertools.islice(numbers, published):
+        data = good[number % len(good)] if number % BAD_EVERY else bad[number % len(bad)]
+        # The stamp follows the four bytes that name the encoding.
+        camera(serialised(header(time.time_ns()))[:12] + data[12:])
+        rig.executor.spin_once(timeout_sec=0)
+        rig.spin_until(due := due + period)
+    ended = time.monotonic()
+    found = np.array([published, *(counts() - before)])
+    latencies = [one.data for one in rig.heard["latency_ms"]]
+    rig.heard["latency_ms"].clear()
+    return found, latencies, seconds + ended - due
+
+
+def counts():
+    rig.spin_until(time.monotonic() + 0.5)
+    status = rig.status("detector: image", lambda _: True)
+    return np.array([int(status[name]) for name in COUNTS])
+
+
+def summary(latencies):
+    figures = np.quantile(latencies, [0.5, 0.99, 1])
+    return "median {:.1f}, 99th {:.1f}, worst {:.1f} ms".format(*figures)
+
 
 print_machine()
 minutes, reliable = float(sys.argv[1]), "best-effort" not in sys.argv
 images = road_frames(99, (1920, 1080))
-detector, started = Detector.load(), time.perf_counter()
-for image in images:
-    detector(image)
-core_ms = 1e3 * (time.perf_counter() - started) / len(images)
-good = [image_message(image) for image in images]
-bad = [
-    replace(good[0], data=good[0].data[:999]),
-    replace(good[0], encoding="32FC1"),
-    image_message(images[0] * 0),
-]
-del detector, images
+first = image_message(images[0])
+spoilt = (replace(first, data=first.data[:999]), replace(first, encoding="32FC1"))
+good = [memoryview(serialised(image_message(image))) for image in images]
+bad = [memoryview(serialised(one)) for one in (*spoilt, image_message(images[0] * 0))]
+del images
 
 os.environ.pop("ROS_DOMAIN_ID", None)
 keep_to_this_machine()
 with tempfile.TemporaryDirectory() as scratch, ros_context():
     rig = Rig(Path(scratch, "store"))
     rig.start("detector", "filter", lockstep=True)
-    rig.start("logger", lockstep=True, max_gb=0.3)
-    rig.listen("frames")
+    rig.start("logger", lockstep=True, max_gb=0.1)
     rig.listen("latency_ms", kind=Float32)
     camera = rig.camera(reliable=reliable, listeners=2)
-
-    def drive(seconds, period, numbers=itertools.count(1)):
-        """Returns the frames published, the detector's outcomes and the latencies."""
-        published, outcomes, due = 0, Counter(), time.monotonic()
-        for _ in range(round(seconds / period)):
-            number = next(numbers)
-            message = good[number % len(good)] if number % BAD_EVERY else bad[number % len(bad)]
-            camera(replace(message, header=header(time.time_ns())))
-            published, due = published + 1, due + period
-            rig.executor.spin_once(timeout_sec=0)
-            rig.spin_until(due)
-        rig.spin_until(time.monotonic() + 0.5)
-        outcomes.update(status.outcome for status in rig.heard["frames"])
-        latencies = [one.data for one in rig.heard["latency_ms"]]
-        rig.heard["frames"].clear(), rig.heard["latency_ms"].clear()
-        return published, outcomes, latencies
-
-    def summary(latencies):
-        return "median {:.1f}, 99th {:.1f}, worst {:.1f} ms".format(
-            *np.quantile(latencies, [0.5, 0.99, 1])
-        )
-
-    print(f"The core alone takes {core_ms:.1f} ms a frame")
-    print(f"At 10 Hz, from the image's stamp to the filter: {summary(drive(10, 0.1)[2])}")
     # The nodes and this camera share the cores, so the rate that the node can take is measured.
-    period = 10 / drive(10, core_ms / 2e3)[1]["processed"] / 2
-    published, outcomes, latencies, started = 0, Counter(), [], time.monotonic()
+    period = 0.02
+    for _ in range(3):
+        found, _, seconds = drive(4, period)
+        period = seconds / found[1] / 2
+
+    parts, started = [], time.monotonic()
     for _ in range(MEMORY_SAMPLES):
-        more = drive(60 * minutes / MEMORY_SAMPLES, period)
-        published, outcomes, latencies = (
-            published + more[0],
-            outcomes + more[1],
-            latencies + more[2],
-        )
+        parts.append(drive(60 * minutes / MEMORY_SAMPLES, period))
         memory = {
             name: round(psutil.Process(node.process.pid).memory_info().rss / 1e6)
             for name, node in rig.processes.items()
         }
-        print(
-            f"{(time.monotonic() - started) / 60:5.1f} min, MB: {memory}, {summary(more[2])}",
-            flush=True,
-        )
-    seconds = time.monotonic() - started - 0.5 * MEMORY_SAMPLES
-    print(
-        f"Published {published} at {published / seconds:.1f} Hz; {dict(outcomes)}; lost "
-        f"{published - outcomes.total()}"
-    )
-    print(
-        f"The node's frame time: {1e3 * seconds / outcomes['processed']:.1f} ms. "
-        f"Latency: {summary(latencies)}"
-    )
+        elapsed = (time.monotonic() - started) / 60
+        print(f"{elapsed:5.1f} min, MB: {memory}, {summary(parts[-1][1])}", flush=True)
+    found, latencies, seconds = zip(*parts, strict=True)
+    (published, *outcomes), seconds = np.sum(found, axis=0).tolist(), sum(seconds)
+    print(f"Published {published} at {published / seconds:.1f} Hz: ", end="")
+    print(dict(zip(COUNTS, outcomes, strict=True)), f"unaccounted: {published - sum(outcomes[:3])}")
+    print(f"The node's frame time: {1e3 * seconds / outcomes[0]:.1f} ms")
+    print(f"Latency from the image's stamp: {summary(np.concatenate(latencies))}")
     print("Logger:", rig.status("logger: image", lambda _: True))
     rig.close()

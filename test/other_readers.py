@@ -37,8 +37,10 @@ def with_label_studio(batch):
     )
     interface = LabelInterface(config)
     interface.validate()
+    # `validate_task` fails inside the SDK on any task that has predictions, so they go apart.
     assert all(
-        interface.validate_task(dict(task)) and interface.validate_prediction(*task["predictions"])
+        interface.validate_task({"data": task["data"]})
+        and interface.validate_prediction(*task["predictions"])
         for task in tasks
     )
     accepted = [

@@ -1,8 +1,11 @@
 """Ray runs only in a network namespace that has nothing but loopback."""
 
 import json
+import os
+import shutil
 import subprocess
 import sys
+import tempfile
 import time
 from importlib.util import find_spec
 from pathlib import Path
@@ -103,9 +106,15 @@ def test_two_nodes_with_a_worker_killed_midway_select_what_one_process_does(run,
 def test_local_workers_detect_what_one_process_does(run, bags, tmp_path):
     subprocess.run(
         [*ISOLATED, *COMMAND, "detect", "bag0", "bag1", "-o", "spread", "--workers", "2"],
+        env=os.environ | {"RAY_TMPDIR": (logs := tempfile.mkdtemp())},
         check=True,
         timeout=400,
     )
+    started = {
+        path.name for path in Path(logs).rglob("*") if path.is_file() and path.stat().st_size
+    }
+    shutil.rmtree(logs)
+    assert "raylet.out" in started and "dashboard.log" not in started
     run("detect", "bag0", "bag1", "-o", "alone")
     for name in ("bag0.jsonl", "bag1.jsonl"):
         assert read_lines(tmp_path / "spread" / name) == read_lines(tmp_path / "alone" / name)

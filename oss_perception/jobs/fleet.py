@@ -46,18 +46,18 @@ class Fleet:
         if self.address is None:
             # Despite its name, this is how Ray is kept to the loopback address on any system.
             os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"
+        from unittest.mock import patch
+
         import ray
 
         try:
             if self.address:
                 ray.init(self.address, logging_level=logging.ERROR)
             else:
-                ray.init(
-                    "local",
-                    num_cpus=self.workers,
-                    include_dashboard=False,
-                    logging_level=logging.ERROR,
-                )
+                # With no dashboard and no usage reports, Ray still starts this server, whose only
+                # act is to ask the clouds' metadata addresses where it is. It has no switch.
+                with patch("ray._private.services.start_api_server", return_value=("", None)):
+                    ray.init("local", num_cpus=self.workers, logging_level=logging.ERROR)
         except (ConnectionError, ValueError, RuntimeError) as error:
             raise PerceptionError(f"Ray did not start or answer: {error}") from error
         try:

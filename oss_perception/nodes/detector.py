@@ -28,7 +28,7 @@ from oss_perception.nodes.worker import NewestFirst
 
 class _Camera:
     def __init__(self, node: "DetectorNode", topics: Topics) -> None:
-        self.health = Health("skipped", "refused")
+        self.health, self._missed_before = Health("skipped", "refused"), 0
         self.detections = node.output(DetectionsMessage, topics["raw"])
         self._frames = node.output(FrameStatus, topics["frames"])
         self.input = node.listen(
@@ -44,6 +44,12 @@ class _Camera:
         """Every frame that arrives ends here, exactly once."""
         self.health.count(outcome, error=reason, latency=latency)
         self._frames.publish(FrameStatus(header=header, outcome=outcome, reason=reason))
+
+    def status(self, about: dict[str, str]) -> DiagnosticStatus:
+        missed = self.input.missed
+        self.health.count(FrameStatus.SKIPPED, missed - self._missed_before)
+        self._missed_before = missed
+        return self.health.report(self.input.complaint(), values=about | {"never_arrived": missed})
 
 
 _Job = tuple[_Camera, Any]
@@ -119,4 +125,4 @@ class DetectorNode(PipelineNode[DetectorParameters]):
     def statuses(self) -> Iterator[tuple[str, DiagnosticStatus]]:
         about = {"backend": self._detector.backend.name, "model": self._detector.model.fingerprint}
         for camera in self._cameras:
-            yield camera.input.topic, camera.health.report(camera.input.complaint(), values=about)
+            yield camera.input.topic, camera.status(about)

@@ -6,6 +6,7 @@ from typing import Any
 
 from rclpy.node import Node
 from rclpy.qos import QoSProfile, ReliabilityPolicy
+from rclpy.subscription import Subscription
 from sensor_msgs.msg import CompressedImage, Image
 from vision_msgs.msg import Detection2DArray
 
@@ -23,6 +24,8 @@ _CLASSES = {
 # Callbacks only hand messages on, so this covers a stall of the executor, not a slow detector.
 QUEUE_DEPTH = 10
 _SILENCE_SECONDS = 3
+# Humble's rclpy does not tell a message's sequence number.
+_HAS_MESSAGE_INFO = hasattr(Subscription, "CallbackType")
 
 
 class Input:
@@ -46,9 +49,27 @@ class Input:
         self._fitted_to: tuple[str, bool] | None = None
         self._offered: list[str] = []
         self._heard_at = time.monotonic()
+        # Messages that the transport lost, or that the middleware's queue gave up for newer ones.
+        self.missed = 0
+        self._publishers: list[Any] = []
+        self._last_number = 0
+
+    def _follow_publishers(self) -> list[Any]:
+        publishers: list[Any] = self._node.get_publishers_info_by_topic(self.topic)
+        if (found := [one.endpoint_gid for one in publishers]) != self._publishers:
+            self._publishers, self._last_number = found, 0
+        return publishers
+
+    def _count_missed(self, number: int) -> None:
+        """Sequence numbers show a gap only while one and the same publisher gives them."""
+        if self._last_number and number > self._last_number + 1:
+            self._follow_publishers()
+            if self._last_number and len(self._publishers) == 1:
+                self.missed += number - self._last_number - 1
+        self._last_number = number
 
     def refit(self) -> None:
-        publishers = self._node.get_publishers_info_by_topic(self.topic)
+        publishers = self._follow_publishers()
         self._offered = [publisher.topic_type for publisher in publishers]
         usable = [publisher for publisher in publishers if publisher.topic_type in self._types]
         if not usable or (not self._subscription and self._is_ready and not self._is_ready()):
@@ -58,8 +79,9 @@ class Input:
         if self._fitted_to == (message_type, reliable):
             return
 
-        def callback(message: Any) -> None:
+        def callback(message: Any, info: dict[str, Any]) -> None:
             self._heard_at = time.monotonic()
+            self._count_missed(info.get("publication_sequence_number") or 0)
             self._receive(message, message_type)
 
         self.close()
@@ -67,7 +89,7 @@ class Input:
         self._subscription = self._node.create_subscription(
             _CLASSES[message_type],
             self.topic,
-            callback,
+            callback if _HAS_MESSAGE_INFO else lambda message: callback(message, {}),
             QoSProfile(depth=QUEUE_DEPTH, reliability=policy),
             raw=message_type != OUR_DETECTIONS,
         )

@@ -157,13 +157,17 @@ def test_a_bad_frame_gives_no_message_but_an_error_and_the_node_lives_on(rig):
     for cause, message in bad.items():
         status = rig.step(camera, message)
         assert status.outcome == "refused" and cause in status.reason
-    assert rig.status("detector: image", lambda s: s["level"] == ERROR)["backend"] in (
-        "onnxruntime",
-        "tensorrt",
-    )
+    failing = rig.status("detector: image", lambda s: s["level"] == ERROR)
+    assert failing["backend"].startswith(("onnxruntime", "tensorrt"))
     faint = np.linspace(100, 130, 96).astype(np.uint8)[:, None, None].repeat(128, 1).repeat(3, 2)
     assert rig.step(camera, image_message(faint, 5), "detections").detections == []
     assert len(rig.heard["detections"]) == 1
+
+
+def accounts_for(published):
+    return lambda status: (
+        published == sum(int(status[outcome]) for outcome in ("processed", "skipped", "refused"))
+    )
 
 
 def test_under_overload_every_frame_is_accounted_for_and_no_camera_starves(rig):
@@ -176,23 +180,25 @@ def test_under_overload_every_frame_is_accounted_for_and_no_camera_starves(rig):
         for camera in (left, right):
             camera(image_message(scene(number), START_NS + number))
         rig.spin_until(time.monotonic() + 0.008)
-    rig.wait(lambda: all(len(rig.heard[topic]) == 150 for topic in topics))
-    processed = [
-        [to_ns(s.header.stamp) - START_NS for s in rig.heard[t] if s.outcome == "processed"]
-        for t in topics
-    ]
-    assert abs(len(processed[0]) - len(processed[1])) <= 2 and all(
-        stamps[-1] == 149 for stamps in processed
-    )
-    assert (
-        int(
-            rig.status("detector: left", lambda s: s["processed"] == str(len(processed[0])))[
-                "skipped"
-            ]
-        )
-        == 150 - len(processed[0])
-        > 0
-    )
+    counts = [rig.status(f"detector: {name}", accounts_for(150)) for name in ("left", "right")]
+    processed, skipped = ([int(one[key]) for one in counts] for key in ("processed", "skipped"))
+    assert abs(processed[0] - processed[1]) <= 2 and min(skipped) > 0
+    for topic in topics:
+        rig.wait(lambda topic=topic: rig.heard[topic][-1].outcome == "processed")
+        assert to_ns(rig.heard[topic][-1].header.stamp) == START_NS + 149
+
+
+def test_frames_that_a_stalled_node_never_got_count_as_skipped(rig):
+    rig.start("detector")
+    rig.listen("frames")
+    camera, process = rig.camera(), rig.processes["detector"].process
+    rig.step(camera, image_message(scene(0)))
+    process.send_signal(signal.SIGSTOP)
+    for number in range(40):
+        camera(image_message(scene(number)))
+    process.send_signal(signal.SIGCONT)
+    status = rig.status("detector: image", accounts_for(41))
+    assert len(rig.heard["frames"]) + int(status["never_arrived"]) == 41 > len(rig.heard["frames"])
 
 
 def test_stamps_that_are_zero_or_jump_back_pair_each_image_with_its_own_boxes(
