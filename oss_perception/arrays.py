@@ -5,8 +5,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-Floats = NDArray[np.floating[Any]]
-Ints = NDArray[np.integer[Any]]
+# Quoted, since the NumPy of Humble has no generic scalar types.
+Floats = NDArray["np.floating[Any]"]
+Ints = NDArray["np.integer[Any]"]
 Bools = NDArray[np.bool_]
 # (height, width, 3) of uint8, in blue-green-red order. OpenCV's stubs lose the element type.
 Image = NDArray[Any]

@@ -49,7 +49,7 @@ class Source(Schema):
         return digest(self.model_dump_json().encode())
 
     @cached_property
-    def row_type(self) -> np.dtype[Any]:
+    def row_type(self) -> "np.dtype[Any]":
         classes = len(self.class_names)
         return np.dtype(
             [(n, COLUMNS[n][0], row_shape(n, classes)) for n in self.columns]
@@ -73,7 +73,7 @@ def pack_crops(class_id: Ints, features: Floats) -> bytes:
     return crops.tobytes()
 
 
-def row_owners(blobs: Sequence[bytes], row_type: np.dtype[Any]) -> Ints:
+def row_owners(blobs: Sequence[bytes], row_type: "np.dtype[Any]") -> Ints:
     """For each row of the joined blobs, the index of the blob that it came from."""
     return np.repeat(np.arange(len(blobs)), np.fromiter(map(len, blobs), int) // row_type.itemsize)
 
