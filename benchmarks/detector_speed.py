@@ -1,7 +1,11 @@
-"""A whole frame through `Detector`, beside its peers. With a GPU, this measures the GPU too."""
+"""A whole frame through `Detector`, beside its peers: `detector_speed.py [MODEL...]`.
+
+With a GPU, this measures the GPU too.
+"""
 
 import io
 import os
+import sys
 import warnings
 from importlib.util import find_spec
 
@@ -66,6 +70,7 @@ def yolo_rows():
 bench, on_cpu = effdet_bench("cpu")
 contenders = {
     "Detector": detector,
+    **{f"Detector, {name}": Detector.load(name, backend="onnxruntime") for name in sys.argv[1:]},
     "effdet's D0, DetBenchPredict": on_cpu,
     "plain ONNX export of D0, network only": network_only(bench.model),
     **yolo_rows(),

@@ -1,6 +1,7 @@
 """Trains the starter and fits its policy: `./run exec python tools/make_starter.py BDD100K FOLDER`.
 
-Then replace the files in `oss_perception/starter`, and bring the figures of its card up to date.
+Further arguments change the recipe, as in `architecture=lite epochs=22`. For a new starter, replace
+the files in `oss_perception/starter`, and bring the figures of its card up to date.
 """
 
 import logging
@@ -24,14 +25,11 @@ STREETS = range(1, 101)
 
 if __name__ == "__main__":
     logging.basicConfig(level=logging.INFO, format="%(message)s")
-    data, output = sys.argv[1:]
+    data, output, *options = sys.argv[1:]
+    recipe = Recipe(notice=NOTICE, **dict(option.split("=") for option in options))
     with tempfile.TemporaryDirectory() as scratch:
         streets = [render_drive(Path(scratch), 1, seed) for seed in STREETS]
         rendered = streets[0].with_frames(street.frames[0] for street in streets)
-        train(
-            [read_labels(f"{data}:train"), rendered],
-            Path(output),
-            Recipe(architecture="lite", epochs=22, notice=NOTICE),
-        )
+        train([read_labels(f"{data}:train"), rendered], Path(output), recipe)
     fit = ["fit", f"{data}:val", "--model", output, "--keep-correct", "0.95"]
     subprocess.run([sys.executable, "-m", "oss_perception", *fit], check=True)

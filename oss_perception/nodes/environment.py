@@ -8,6 +8,7 @@ from importlib.util import find_spec
 from oss_perception.errors import PerceptionError
 
 _PROFILE_VARIABLES = ("FASTRTPS_DEFAULT_PROFILES_FILE", "FASTDDS_DEFAULT_PROFILES_FILE")
+_OUR_PROFILE = str(files("oss_perception.nodes") / "shared_memory.xml")
 # A node's exit status when its settings are wrong, so that starting it again would not help.
 MISCONFIGURED = os.EX_CONFIG
 
@@ -37,9 +38,14 @@ def shared_memory_variables() -> dict[str, str]:
         "DEFAULT_FASTRTPS_PROFILES.xml"
     ):
         return {}
-    return dict.fromkeys(
-        _PROFILE_VARIABLES, str(files("oss_perception.nodes") / "shared_memory.xml")
-    )
+    return dict.fromkeys(_PROFILE_VARIABLES, _OUR_PROFILE)
+
+
+def drop_shared_memory() -> None:
+    """Our profile costs a process 64 MB, and only a publisher of images needs it."""
+    for name in _PROFILE_VARIABLES:
+        if os.environ.get(name) == _OUR_PROFILE:
+            del os.environ[name]
 
 
 def keep_to_this_machine() -> None:

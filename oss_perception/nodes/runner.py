@@ -13,7 +13,7 @@ from rclpy.executors import SingleThreadedExecutor
 from rclpy.signals import SignalHandlerOptions
 
 from oss_perception.errors import PerceptionError
-from oss_perception.nodes.environment import MISCONFIGURED
+from oss_perception.nodes.environment import MISCONFIGURED, drop_shared_memory
 
 
 @contextmanager
@@ -45,6 +45,8 @@ def run_node(name: str, arguments: Sequence[str]) -> int:
     stopped: list[int] = []
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda received, _: stopped.append(received))
+    if name != "logger":
+        drop_shared_memory()
     with ros_context(arguments):
         try:
             node = getattr(import_module(f"oss_perception.nodes.{name}"), f"{name.title()}Node")()
