@@ -23,7 +23,10 @@ COUNTS = ("processed", "skipped", "refused", "never_arrived")
 
 
 def drive(seconds, period, numbers=itertools.count(1)):
-    """Returns the frames published with the detector's counts for them, and the latencies."""
+    """Returns the frames published with the detector's counts for them, and the seconds taken.
+
+    Between those come three rows: each frame's latency, its frame time, and the last two together.
+    """
     before, published, due = counts(), round(seconds / period), time.monotonic()
     for number in itertools.islice(numbers, published):
         data = good[number % len(good)] if number % BAD_EVERY else bad[number % len(bad)]
@@ -33,9 +36,10 @@ def drive(seconds, period, numbers=itertools.count(1)):
         rig.spin_until(due := due + period)
     ended = time.monotonic()
     found = np.array([published, *(counts() - before)])
-    latencies = [one.data for one in rig.heard["latency_ms"]]
-    rig.heard["latency_ms"].clear()
-    return found, latencies, seconds + ended - due
+    received_ms, latency = np.transpose(outputs)
+    outputs.clear()
+    timings = [latency[2:], np.diff(received_ms)[1:], received_ms[2:] - received_ms[:-2]]
+    return found, np.array(timings), seconds + ended - due
 
 
 def counts():
@@ -64,7 +68,13 @@ with tempfile.TemporaryDirectory() as scratch, ros_context():
     rig = Rig(Path(scratch, "store"))
     rig.start("detector", "filter", lockstep=True)
     rig.start("logger", lockstep=True, max_gb=0.1)
-    rig.listen("latency_ms", kind=Float32)
+    outputs = []
+    rig.node.create_subscription(
+        Float32,
+        "perception/latency_ms",
+        lambda one: outputs.append((time.monotonic() * 1e3, one.data)),
+        100,
+    )
     camera = rig.camera(reliable=reliable, listeners=2)
     # The nodes and this camera share the cores, so the rate that the node can take is measured.
     period = 0.02
@@ -80,12 +90,15 @@ with tempfile.TemporaryDirectory() as scratch, ros_context():
             for name, node in rig.processes.items()
         }
         elapsed = (time.monotonic() - started) / 60
-        print(f"{elapsed:5.1f} min, MB: {memory}, {summary(parts[-1][1])}", flush=True)
-    found, latencies, seconds = zip(*parts, strict=True)
+        print(f"{elapsed:5.1f} min, MB: {memory}, {summary(parts[-1][1][0])}", flush=True)
+    found, timings, seconds = zip(*parts, strict=True)
     (published, *outcomes), seconds = np.sum(found, axis=0).tolist(), sum(seconds)
     print(f"Published {published} at {published / seconds:.1f} Hz: ", end="")
     print(dict(zip(COUNTS, outcomes, strict=True)), f"unaccounted: {published - sum(outcomes[:3])}")
-    print(f"The node's frame time: {1e3 * seconds / outcomes[0]:.1f} ms")
-    print(f"Latency from the image's stamp: {summary(np.concatenate(latencies))}")
+    latency, frame_time, two_frames = np.concatenate(timings, axis=1)
+    print(f"The node's frame time: {summary(frame_time)}")
+    print(f"Latency from the image's stamp, transport included: {summary(latency)}")
+    print(f"Under its last two frame times: {(latency < two_frames).mean():.2%} of the frames")
+    print(f"The worst excess: {(latency - two_frames).max():.1f} ms")
     print("Logger:", rig.status("logger: image", lambda _: True))
     rig.close()

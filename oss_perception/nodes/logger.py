@@ -1,7 +1,6 @@
 """The logger node: images and marked detections in, a store of frames worth labelling out."""
 
 import contextlib
-import os
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -42,7 +41,6 @@ from oss_perception.nodes.worker import NewestFirst
 from oss_perception.similarity.oss import compare
 from oss_perception.srv import ExportBatch
 
-_NICENESS = 10
 _OSS_SECONDS, _OSS_SAMPLE_FRAMES = 5, 5000
 
 
@@ -117,8 +115,6 @@ class LoggerNode(PipelineNode[LoggerParameters]):
     def load(self) -> None:
         settings = self.settings
         require_source(settings)
-        # The detector must win whenever the two want the same core.
-        os.setpriority(os.PRIO_PROCESS, 0, max(os.getpriority(os.PRIO_PROCESS, 0), _NICENESS))
         self._policy = Policy.load(settings.policy) if settings.policy else None
         self._reference = open_crops(settings.reference) if settings.reference else None
         self._store = StoreWriter(

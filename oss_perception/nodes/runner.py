@@ -1,6 +1,7 @@
 """Starting a node as a process, and ending it cleanly."""
 
 import logging
+import os
 import signal
 import sys
 from collections.abc import Iterator, Sequence
@@ -14,6 +15,8 @@ from rclpy.signals import SignalHandlerOptions
 
 from oss_perception.errors import PerceptionError
 from oss_perception.nodes.environment import MISCONFIGURED, drop_shared_memory
+
+_LOGGER_NICENESS = 15
 
 
 @contextmanager
@@ -41,11 +44,19 @@ class _ToRos(logging.Handler):
             self._logger.info(record.getMessage())
 
 
+def _yield_to_other_nodes() -> None:
+    """Only threads that start after this inherit it, and the middleware's must."""
+    os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
+    os.nice(_LOGGER_NICENESS)
+
+
 def run_node(name: str, arguments: Sequence[str]) -> int:
     stopped: list[int] = []
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda received, _: stopped.append(received))
-    if name != "logger":
+    if name == "logger":
+        _yield_to_other_nodes()
+    else:
         drop_shared_memory()
     with ros_context(arguments):
         try:

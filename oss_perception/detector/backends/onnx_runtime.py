@@ -25,6 +25,8 @@ class OnnxRuntimeBackend:
     def __init__(self, model: Model, threads: int = 0) -> None:
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = threads
+        # Planning all tensors as one block is no quicker, and holds 36 MB more.
+        options.enable_mem_pattern = False
         # Idle workers would otherwise spin between frames, on cores that other nodes need.
         options.add_session_config_entry("session.force_spinning_stop", "1")
         self._session = open_session(model, options, self.batch)
