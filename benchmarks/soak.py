@@ -22,24 +22,32 @@ BAD_EVERY, MEMORY_SAMPLES = 50, 10
 COUNTS = ("processed", "skipped", "refused", "never_arrived")
 
 
-def drive(seconds, period, numbers=itertools.count(1)):
+def period():
+    """The nodes and this camera share the cores, so the detector's rate is followed as it is."""
+    recent = [received_ms for received_ms, _ in outputs[-20:]]
+    return np.diff(recent).mean() / 2e3 if len(recent) > 2 else 0.025
+
+
+def drive(seconds, numbers=itertools.count(1)):
     """Returns the frames published with the detector's counts for them, and the seconds taken.
 
     Between those come three rows: each frame's latency, its frame time, and the last two together.
     """
-    before, published, due = counts(), round(seconds / period), time.monotonic()
-    for number in itertools.islice(numbers, published):
+    before, published = counts(), 0
+    started = due = time.monotonic()
+    while due < started + seconds:
+        number, published = next(numbers), published + 1
         data = good[number % len(good)] if number % BAD_EVERY else bad[number % len(bad)]
         # The stamp follows the four bytes that name the encoding.
         camera(serialised(header(time.time_ns()))[:12] + data[12:])
         rig.executor.spin_once(timeout_sec=0)
-        rig.spin_until(due := due + period)
+        rig.spin_until(due := due + period())
     ended = time.monotonic()
     found = np.array([published, *(counts() - before)])
     received_ms, latency = np.transpose(outputs)
     outputs.clear()
     timings = [latency[2:], np.diff(received_ms)[1:], received_ms[2:] - received_ms[:-2]]
-    return found, np.array(timings), seconds + ended - due
+    return found, np.array(timings), ended - started
 
 
 def counts():
@@ -76,15 +84,9 @@ with tempfile.TemporaryDirectory() as scratch, ros_context():
         100,
     )
     camera = rig.camera(reliable=reliable, listeners=2)
-    # The nodes and this camera share the cores, so the rate that the node can take is measured.
-    period = 0.02
-    for _ in range(3):
-        found, _, seconds = drive(4, period)
-        period = seconds / found[1] / 2
-
     parts, started = [], time.monotonic()
     for _ in range(MEMORY_SAMPLES):
-        parts.append(drive(60 * minutes / MEMORY_SAMPLES, period))
+        parts.append(drive(60 * minutes / MEMORY_SAMPLES))
         memory = {
             name: round(psutil.Process(node.process.pid).memory_info().rss / 1e6)
             for name, node in rig.processes.items()

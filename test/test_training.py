@@ -169,8 +169,17 @@ def test_init_hands_over_the_outputs_of_classes_by_name():
     assert network.classify.bias[0].item() == pytest.approx(-np.log(99))
 
 
-def test_another_size_of_efficientdet_trains_and_runs(run, streets, street_images, tmp_path):
-    options = ["--architecture", "d1", "--size", "256x128", "--dropout", 0, "--no-pretrained"]
+@pytest.mark.parametrize("name", ["efficientdet_d0", "lite"])
+def test_two_frozen_stages_end_at_a_stride_of_four(name):
+    network = Network(Architecture(name=name), 2, pretrained=False)
+    network.freeze(2)
+    convolutions = (m for m in network.modules() if isinstance(m, torch.nn.Conv2d))
+    assert np.prod([m.stride[0] for m in convolutions if not m.weight.requires_grad]) == 4
+
+
+@pytest.mark.parametrize("name", ["d1", "lite"])
+def test_another_architecture_trains_and_runs(run, streets, street_images, tmp_path, name):
+    options = ["--architecture", name, "--size", "256x128", "--dropout", 0, "--no-pretrained"]
     run("train", streets, "-o", "model", "--epochs", 0.3, "--batch-size", 2, *options)
     trained = Detector.load(tmp_path / "model", min_score=0)
     assert trained.input_size == (128, 256) and trained(street_images[0]).epistemic_box is None

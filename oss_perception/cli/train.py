@@ -31,7 +31,8 @@ def train(
         ),
     ] = None,
     architecture: Annotated[
-        str | None, typer.Option(help="d0 to d7, or any name of effdet's. [default: d0]")
+        str | None,
+        typer.Option(help="d0 to d7, the faster lite, or any name of effdet's. [default: d0]"),
     ] = None,
     size: Annotated[
         str | None, typer.Option(metavar="WxH", help="Multiples of 128. [default: 640x384]")
