@@ -176,7 +176,10 @@ def test_under_overload_every_frame_is_accounted_for_and_no_camera_starves(rig):
     for topic in topics:
         rig.listen("frames", prefix=topic.removesuffix("/frames"))
     left, right = rig.camera("left"), rig.camera("right")
-    for number in range(150):
+    # A gap shows only after a first frame, and a flood may overtake the end of discovery.
+    for camera, topic in zip((left, right), topics, strict=True):
+        rig.step(camera, image_message(scene(0), START_NS), topic)
+    for number in range(1, 150):
         for camera in (left, right):
             camera(image_message(scene(number), START_NS + number))
         rig.spin_until(time.monotonic() + 0.008)
