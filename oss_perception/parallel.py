@@ -9,7 +9,7 @@ from typing import TypeVar
 _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
 
-# A frame for each core beats all cores on one frame. Past eight, Python itself is the limit.
+# A frame for each core beats all cores on one frame. The cap bounds memory.
 FRAMES_AT_ONCE = min(os.cpu_count() or 1, 8)
 
 

@@ -52,7 +52,7 @@ def test_tensorrt_builds_real_engines_from_the_starter_once(run, tmp_path):
     command = ["build-engine", "starter", "--cameras", 2, "--compute-capability", "sm89"]
     assert "Building" in run(*command).err
     half, full = sorted((tmp_path / "cache").rglob("*.engine"))
-    assert 2e6 < half.stat().st_size < full.stat().st_size
+    assert 2e6 < half.stat().st_size < full.stat().st_size and full.stat().st_size > 5e6
     assert all(part in half.name for part in (Model.open().fingerprint, "SM89", "fp16", "1.7.1"))
     assert "Building" not in run(*command).err
     assert tensorrt.letterbox_plan((1080, 1920), (384, 640)).cached("SM89").stat().st_size

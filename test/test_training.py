@@ -57,7 +57,8 @@ def test_the_graph_scores_a_frame_as_the_network_that_was_trained(street_images)
 
 
 def test_mc_dropout_in_one_product_is_ten_masked_passes():
-    network, features = load_network(Model.open()), torch.randn(7, 64)
+    network = load_network(Model.open())
+    features = torch.randn(7, 64, generator=torch.Generator().manual_seed(0))
     graph, anchors = Graph(network), torch.tensor([[100.0, 60, 8]]).repeat(7, 1)
     with torch.no_grad():
         found = graph.columns(features, features, network.classify(features), anchors)

@@ -83,6 +83,7 @@ def build_engine(
     require_extra("tensorrt", "onnx")
     from oss_perception.detector.backends.tensorrt import network_plan
 
+    opened = Model.open(model)
     for half in (True, False):
-        path = network_plan(Model.open(model), cameras, half).cached(compute_capability.upper())
+        path = network_plan(opened, cameras, half).cached(compute_capability.upper())
         print(f"Built {path}. It has not been run or checked.")

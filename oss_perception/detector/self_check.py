@@ -13,7 +13,7 @@ from oss_perception.io.images import read_image
 from oss_perception.probability import sigmoid
 
 STORED_CANDIDATES = 50
-# Wide enough for the rounding of FP16 and TF32, and too narrow to move a policy's promise.
+# Meant to let the rounding of FP16 and TF32 through, and nothing coarser.
 TOLERANCES = {"edge": 0.02, "score": 0.01, "sigma": 0.03, "expected IoU": 0.01}
 
 
@@ -37,7 +37,8 @@ def verify(model: Model, back_end: str, candidates_of: Callable[[Image], Floats]
     path = model.folder / CHECK_OUTPUT_FILE
     batch = candidates_of(read_image(model.folder / CHECK_FRAME_FILE))
     try:
-        found = [disagreement(np.load(path, allow_pickle=False), rows, model) for rows in batch]
+        expected = np.load(path, allow_pickle=False)
+        found = [disagreement(expected, rows, model) for rows in batch]
     except (ValueError, EOFError, IndexError) as error:
         raise PerceptionError(f"{path}: damaged model: {error}") from error
     for kind, tolerance in TOLERANCES.items():

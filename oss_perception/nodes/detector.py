@@ -28,7 +28,7 @@ from oss_perception.nodes.worker import NewestFirst
 
 class _Camera:
     def __init__(self, node: "DetectorNode", topics: Topics) -> None:
-        self.health, self._missed_before = Health("skipped", "refused"), 0
+        self.health = Health("skipped", "refused", "never_arrived")
         self.detections = node.output(DetectionsMessage, topics["raw"])
         self._frames = node.output(FrameStatus, topics["frames"])
         self.input = node.listen(
@@ -46,10 +46,10 @@ class _Camera:
         self._frames.publish(FrameStatus(header=header, outcome=outcome, reason=reason))
 
     def status(self, about: dict[str, str]) -> DiagnosticStatus:
-        missed = self.input.missed
-        self.health.count(FrameStatus.SKIPPED, missed - self._missed_before)
-        self._missed_before = missed
-        return self.health.report(self.input.complaint(), values=about | {"never_arrived": missed})
+        missed = self.input.take_missed()
+        self.health.count(FrameStatus.SKIPPED, missed)
+        self.health.count("never_arrived", missed)
+        return self.health.report(self.input.complaint(), values=about)
 
 
 _Job = tuple[_Camera, Any]

@@ -49,8 +49,7 @@ class Input:
         self._fitted_to: tuple[str, bool] | None = None
         self._offered: list[str] = []
         self._heard_at = time.monotonic()
-        # Messages that the transport lost, or that the middleware's queue gave up for newer ones.
-        self.missed = 0
+        self._missed = 0
         self._publishers: list[Any] = []
         self._last_number = 0
 
@@ -65,8 +64,13 @@ class Input:
         if self._last_number and number > self._last_number + 1:
             self._follow_publishers()
             if self._last_number and len(self._publishers) == 1:
-                self.missed += number - self._last_number - 1
+                self._missed += number - self._last_number - 1
         self._last_number = number
+
+    def take_missed(self) -> int:
+        """Messages lost in transport, or given up for newer ones, since the last call."""
+        missed, self._missed = self._missed, 0
+        return missed
 
     def refit(self) -> None:
         publishers = self._follow_publishers()

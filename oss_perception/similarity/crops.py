@@ -1,7 +1,6 @@
 """The crop features of a whole set."""
 
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal
@@ -17,6 +16,7 @@ from oss_perception.io.labelled import (
     class_key,
     merge_class_names,
 )
+from oss_perception.parallel import in_order
 from oss_perception.similarity.features import FeatureKind, crop_features
 from oss_perception.vocabulary import ClassMap, Vocabulary
 
@@ -90,10 +90,7 @@ def crops_of(labelled: LabelledSet, kind: FeatureKind = "paper") -> Crops:
         return class_id[usable], features, np.full(len(features), number)
 
     # Decoding the images takes nearly all the time, and releases the interpreter's lock.
-    with ThreadPoolExecutor() as pool:
-        class_id, features, frame = map(
-            np.concatenate, zip(*pool.map(describe, occupied), strict=True)
-        )
+    class_id, features, frame = map(np.concatenate, zip(*in_order(describe, occupied), strict=True))
     reviewed = all(frame.reviewed for _, frame, _ in occupied)
     return Crops(
         labelled.name,

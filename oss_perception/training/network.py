@@ -153,7 +153,7 @@ class Network(nn.Module):
 
     def forward(self, bgr: Tensor) -> Features:
         """`bgr` is (batch, height, width, 3) of uint8."""
-        # One product reorders and normalises the colours, at a fifth of the cost of three steps.
+        # One product reorders and normalises the colours, in one pass over the frames.
         to_rgb = torch.diag(1 / self.std.flatten()).flip(1)
         rgb = functional.linear(bgr.float(), to_rgb, (-self.mean / self.std).flatten())
         return self.extract(rgb.permute(0, 3, 1, 2))
