@@ -1,16 +1,19 @@
 """Working on several frames at once. The libraries release the interpreter's lock."""
 
-import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
 
+import cv2
+
 _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
 
+# Unlike the standard library's count, this one heeds a container's quota.
+CORES = cv2.getNumberOfCPUs()
 # A frame for each core beats all cores on one frame. The cap bounds memory.
-FRAMES_AT_ONCE = min(os.cpu_count() or 1, 8)
+FRAMES_AT_ONCE = min(CORES, 8)
 
 
 def in_order(

@@ -16,10 +16,12 @@ from oss_perception.io.labelled import LabelledFrame
 from oss_perception.io.labels import read_labels
 from oss_perception.training import loop
 from oss_perception.training.batches import Batches
+from oss_perception.training.checkpoint import Checkpoint
 from oss_perception.training.depthwise import speed_up_depthwise
 from oss_perception.training.export import Graph
 from oss_perception.training.losses import Targets, attenuated_loss, detection_loss
 from oss_perception.training.network import Network
+from oss_perception.training.optimisers import Muon
 from oss_perception.training.weights import initialise, load_network
 
 TINY = Architecture(input_size=(128, 256))
@@ -117,6 +119,7 @@ def test_augmented_boxes_stay_on_their_objects(tmp_path):
 
 def test_an_interrupted_run_resumes_to_the_same_weights_and_learns(streets, tmp_path, monkeypatch):
     monkeypatch.setattr(loop, "_CHECKPOINT_SECONDS", 0)
+    monkeypatch.setattr(loop, "_AVERAGED", 0.6)
     labelled, losses = read_labels(str(streets)), []
     batches = Batches(labelled.frames, labelled.class_names, TINY.input_size, 2, steps=12, seed=0)
 
@@ -128,7 +131,7 @@ def test_an_interrupted_run_resumes_to_the_same_weights_and_learns(streets, tmp_
 
         torch.manual_seed(0)
         network = Network(TINY, 4, pretrained=False)
-        loop.optimise(network, batches, 2e-3, loop.Checkpoint(tmp_path / name, recipe), report)
+        loop.optimise(network, batches, 2e-3, Checkpoint(tmp_path / name, recipe), report)
         return network.state_dict()
 
     whole = attempt("whole")
@@ -141,13 +144,45 @@ def test_an_interrupted_run_resumes_to_the_same_weights_and_learns(streets, tmp_
     assert len(losses) == 24
 
 
+@pytest.mark.parametrize("shape", [(8, 6, 3, 3), (24, 5, 1, 1)])
+def test_our_muon_steps_as_torchs_does(shape):
+    torch.manual_seed(0)
+    ours = [torch.zeros(shape).to(memory_format=torch.channels_last) + 0.01 for _ in range(2)]
+    theirs = [weight.flatten(1).clone() for weight in ours]
+    optimisers = (
+        Muon([{"params": ours, "lr": 0.1, "weight_decay": 0.5}]),
+        torch.optim.Muon(theirs, 0.1, 0.5, adjust_lr_fn="match_rms_adamw"),
+    )
+    for _ in range(3):
+        for convolution, matrix in zip(ours, theirs, strict=True):
+            convolution.grad = torch.randn(shape)
+            matrix.grad = convolution.grad.flatten(1).clone()
+        for optimiser in optimisers:
+            optimiser.step()
+    # The weights move by about 0.04, and torch rounds to bfloat16.
+    torch.testing.assert_close([one.flatten(1) for one in ours], theirs, atol=0.004, rtol=0)
+
+
+def test_training_ends_with_the_mean_of_the_last_weights(streets, tmp_path, monkeypatch):
+    monkeypatch.setattr(loop, "_AVERAGED", 0.5)
+    labelled, network, seen = read_labels(str(streets)), Network(TINY, 4, pretrained=False), []
+    batches = Batches(labelled.frames, labelled.class_names, TINY.input_size, 2, steps=6, seed=0)
+
+    def remember(step, loss):
+        seen.append(network.locate.weight.detach().cpu().clone())
+
+    loop.optimise(network, batches, 5e-3, Checkpoint(tmp_path / "checkpoint", ""), remember)
+    torch.testing.assert_close(network.locate.weight, torch.stack(seen[3:]).mean(0))
+    assert not torch.allclose(network.locate.weight, seen[-1])
+
+
 def test_an_effdet_checkpoint_gives_all_but_the_last_layers(tmp_path):
     theirs = create_model("efficientdet_d0", "train", pretrained_backbone=False)
     torch.save(
         {"state_dict": theirs.state_dict(), "args": argparse.Namespace(lr=1)},
         tmp_path / "best.pth.tar",
     )
-    network = Network(TINY, 3, pretrained=False)
+    network = Network(Architecture(name="efficientdet_d0"), 3, pretrained=False)
     initialise(network, tmp_path / "best.pth.tar", ["a", "b", "c"], [])
     for name, value in network.body.state_dict().items():
         torch.testing.assert_close(value, theirs.model.state_dict()[name])
@@ -156,6 +191,13 @@ def test_an_effdet_checkpoint_gives_all_but_the_last_layers(tmp_path):
     )
     with pytest.raises(PerceptionError, match="don't fit efficientdet_d2"):
         initialise(larger, tmp_path / "best.pth.tar", ["a", "b", "c"], [])
+
+
+def test_an_effdet_checkpoint_is_taken_for_a_d0(run, streets, tmp_path):
+    theirs = create_model("efficientdet_d0", "train", pretrained_backbone=False)
+    torch.save(theirs.state_dict(), tmp_path / "d0.pth")
+    run("train", streets, "-o", "model", "--init", "d0.pth", "--size", "256x128", "--steps", 1)
+    assert Model.open(tmp_path / "model").description.architecture.name == "efficientdet_d0"
 
 
 def test_init_hands_over_the_outputs_of_classes_by_name():
@@ -179,7 +221,7 @@ def test_two_frozen_stages_end_at_a_stride_of_four(name):
 
 
 @pytest.mark.parametrize("name", ["d1", "lite"])
-def test_another_architecture_trains_and_runs(run, streets, street_images, tmp_path, name):
+def test_an_architecture_trains_and_runs(run, streets, street_images, tmp_path, name):
     options = ["--architecture", name, "--size", "256x128", "--dropout", 0, "--no-pretrained"]
     run("train", streets, "-o", "model", "--epochs", 0.3, "--batch-size", 2, *options)
     trained = Detector.load(tmp_path / "model", min_score=0)

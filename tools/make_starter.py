@@ -1,6 +1,6 @@
 """Trains the starter and fits its policy: `./run exec python tools/make_starter.py BDD100K FOLDER`.
 
-Further arguments change the recipe, as in `architecture=lite epochs=22`. For a new starter, replace
+Further arguments change the recipe, as in `architecture=d0 epochs=18`. For a new starter, replace
 the files in `oss_perception/starter`, and bring the figures of its card up to date.
 """
 
@@ -26,7 +26,7 @@ STREETS = range(1, 101)
 if __name__ == "__main__":
     logging.basicConfig(level=logging.INFO, format="%(message)s")
     data, output, *options = sys.argv[1:]
-    recipe = Recipe(notice=NOTICE, **dict(option.split("=") for option in options))
+    recipe = Recipe(**{"notice": NOTICE, "epochs": 48} | dict(one.split("=") for one in options))
     with tempfile.TemporaryDirectory() as scratch:
         streets = [render_drive(Path(scratch), 1, seed) for seed in STREETS]
         rendered = streets[0].with_frames(street.frames[0] for street in streets)

@@ -32,7 +32,7 @@ def train(
     ] = None,
     architecture: Annotated[
         str | None,
-        typer.Option(help="d0 to d7, the faster lite, or any name of effdet's. [default: d0]"),
+        typer.Option(help="lite, d0 to d7, or any name of effdet's. [default: lite]"),
     ] = None,
     size: Annotated[
         str | None, typer.Option(metavar="WxH", help="Multiples of 128. [default: 640x384]")
@@ -40,6 +40,9 @@ def train(
     epochs: Annotated[
         float, typer.Option(help="Samples to draw, in units of the set's size.")
     ] = _DEFAULT.epochs,
+    steps: Annotated[
+        int | None, typer.Option(help="Batches to draw, in place of --epochs.")
+    ] = None,
     batch_size: int = _DEFAULT.batch_size,
     learning_rate: float = _DEFAULT.learning_rate,
     frozen_stages: Annotated[
@@ -70,6 +73,7 @@ def train(
         "init": init,
         "pretrained": pretrained,
         "epochs": epochs,
+        "steps": steps,
         "batch_size": batch_size,
         "learning_rate": learning_rate,
         "frozen_stages": frozen_stages,

@@ -16,7 +16,7 @@ CARD_FILE, POLICY_FILE = "README.md", "policy.json"
 
 # The newest that TensorRT 8.6 parses.
 OPSET = 17
-# D0's BiFPN and heads on a MobileNetV4 backbone.
+# A small EfficientDet on a MobileNetV4 backbone.
 LITE = "lite"
 # The coarsest of EfficientDet's feature maps has this stride.
 SIZE_MULTIPLE = 128
@@ -24,7 +24,7 @@ _Side = Annotated[int, Field(gt=0, le=4096, multiple_of=SIZE_MULTIPLE)]
 
 
 class Architecture(Schema):
-    name: str = "efficientdet_d0"
+    name: str = LITE
     input_size: tuple[_Side, _Side] = (384, 640)
     # Each cell has one square anchor, this many strides wide.
     anchor_scale: float = Field(2.0, gt=0)

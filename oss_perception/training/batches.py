@@ -19,14 +19,16 @@ Batch = tuple[Tensor, list[Targets]]
 
 # Most steps see windows around objects, which skips sky and bonnet and evens out the classes.
 # The last steps see whole frames as they come, which is what the detector will see.
-_WINDOW_STEPS, _WINDOW_SIDE, _WINDOWS_ON_OBJECTS = 0.88, 0.6, 0.85
-_WINDOW_ZOOM, _FRAME_ZOOM = (0.8, 1.4), (0.95, 1.1)
+_WINDOW_STEPS, _WINDOW_SIDE, _WINDOWS_ON_OBJECTS = 0.9, 0.6, 0.85
+_WINDOW_ZOOM, _FRAME_ZOOM = (0.75, 1.5), (0.9, 1.15)
 _MIN_VISIBLE, _MIN_SIDE = 0.4, 1.5
 
 
 def _jitter_colours(image: Image, rng: np.random.Generator) -> Image:
     gain = rng.uniform(0.75, 1.25) * rng.uniform(0.95, 1.05, 3)
     curve = (np.arange(256)[:, None] / 255) ** rng.uniform(0.8, 1.25) * 255 * gain
+    saturation = rng.uniform(0.5, 1.4)
+    image = cv2.transform(image, saturation * np.eye(3) + (1 - saturation) / 3)
     return cv2.LUT(image, curve.clip(0, 255).astype(np.uint8)[None])
 
 

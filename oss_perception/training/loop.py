@@ -1,96 +1,34 @@
-"""The optimisation loop and its checkpoints."""
+"""The optimisation loop."""
 
 import logging
 import math
-import os
 import time
-from collections.abc import Callable
-from pathlib import Path
+from collections.abc import Callable, Iterator
 
 import torch
-from safetensors import SafetensorError, safe_open
-from safetensors.torch import save_file
+from torch import Tensor
+from torch.optim import Optimizer
 from torch.utils.data import DataLoader
 
 from oss_perception.errors import PerceptionError
-from oss_perception.files import require_version, staged_file
+from oss_perception.parallel import CORES
 from oss_perception.training.batches import Batches
+from oss_perception.training.checkpoint import Checkpoint, State
 from oss_perception.training.losses import Targets, detection_loss
 from oss_perception.training.network import Network
+from oss_perception.training.optimisers import optimisers_for
 
 _log = logging.getLogger(__name__)
 
-_CHECKPOINT_VERSION = "1"
 _CHECKPOINT_SECONDS = 60
-_WARM_UP, _COOL_DOWN, _FINAL_RATE = 0.03, 0.6, 0.02
-_BACKBONE_RATE, _WEIGHT_DECAY, _MAX_GRADIENT_NORM = 0.4, 0.05, 10.0
-
-
-class Checkpoint:
-    """Weights, optimiser state and step, tied to one recipe so that no other run resumes them."""
-
-    def __init__(self, path: Path, recipe: str) -> None:
-        self.path, self._recipe = path, recipe
-
-    def save(self, network: Network, optimiser: torch.optim.Optimizer, step: int) -> None:
-        tensors = {f"network/{name}": value for name, value in network.state_dict().items()}
-        for index, state in optimiser.state_dict()["state"].items():
-            tensors |= {f"{index}/{name}": value for name, value in state.items()}
-        about = {"format_version": _CHECKPOINT_VERSION, "recipe": self._recipe, "step": str(step)}
-        with staged_file(self.path) as staged:
-            save_file({name: value.contiguous() for name, value in tensors.items()}, staged, about)
-
-    def restore(self, network: Network, optimiser: torch.optim.Optimizer) -> int:
-        """Load the checkpoint if there is one, and return how many steps it has done."""
-        if not self.path.exists():
-            return 0
-        parts: dict[str, dict[str, torch.Tensor]] = {}
-        try:
-            with safe_open(self.path, "pt") as file:
-                about = file.metadata() or {}
-                for key in file.keys():  # noqa: SIM118 (not a mapping)
-                    owner, name = key.split("/")
-                    parts.setdefault(owner, {})[name] = file.get_tensor(key)
-        except (SafetensorError, ValueError) as error:
-            raise PerceptionError(f"{self.path}: damaged; remove it to start again") from error
-        require_version(self.path, about.get("format_version"), _CHECKPOINT_VERSION)
-        if about["recipe"] != self._recipe:
-            raise PerceptionError(
-                f"{self.path}: left by a run with other data or options; "
-                "repeat that command to resume it, or remove the file to start again"
-            )
-        network.load_state_dict(parts.pop("network"))
-        state = {int(index): values for index, values in parts.items()}
-        optimiser.load_state_dict(optimiser.state_dict() | {"state": state})
-        # The fused step reads its moments in the memory order of their parameter.
-        for parameter, moments in optimiser.state.items():
-            for name in ("exp_avg", "exp_avg_sq"):
-                moments[name] = torch.empty_like(parameter).copy_(moments[name])
-        return int(about["step"])
+# As shares of the run.
+_WARM_UP, _COOL_DOWN, _AVERAGED = 0.02, 0.7, 0.05
+_FINAL_RATE, _MAX_GRADIENT_NORM = 0.02, 10.0
 
 
 def _rate_factor(progress: float) -> float:
     """Warm up, hold, then fall in a straight line."""
     return max(min(progress / _WARM_UP, 1.0, (1 - progress) / _COOL_DOWN), _FINAL_RATE)
-
-
-def _optimiser(network: Network, rate: float) -> torch.optim.Optimizer:
-    groups: dict[tuple[bool, bool], list[torch.nn.Parameter]] = {}
-    for name, parameter in network.named_parameters():
-        if parameter.requires_grad:
-            groups.setdefault(("backbone" in name, parameter.ndim > 1), []).append(parameter)
-    return torch.optim.AdamW(
-        [
-            {
-                "params": parameters,
-                "peak_rate": rate * (_BACKBONE_RATE if in_backbone else 1),
-                "weight_decay": _WEIGHT_DECAY * is_matrix,
-            }
-            for (in_backbone, is_matrix), parameters in groups.items()
-        ],
-        betas=(0.9, 0.99),
-        fused=True,
-    )
 
 
 def _has_fast_bfloat16(device: torch.device) -> bool:
@@ -108,21 +46,53 @@ class Learner:
         for module in network.modules():
             if isinstance(module, torch.nn.BatchNorm2d) and not module.weight.requires_grad:
                 module.eval()
-        self._network, self.optimiser = network, _optimiser(network, rate)
+        self._network, self._optimisers = network, optimisers_for(network, rate)
         self.reduced = _has_fast_bfloat16(self.device)
+        self.average = {name: value.clone() for name, value in network.state_dict().items()}
 
-    def step(self, images: torch.Tensor, targets: list[Targets], share_done: float) -> float:
-        for group in self.optimiser.param_groups:
-            group["lr"] = group["peak_rate"] * _rate_factor(share_done)
-        with torch.autocast(self.device.type, torch.bfloat16, enabled=self.reduced):
+    def step(self, images: Tensor, targets: list[Targets], share_done: float) -> float:
+        with self._precision():
             features = self._network(images.to(self.device))
         on_device = [Targets(*(part.to(self.device) for part in one)) for one in targets]
         loss = detection_loss(self._network, features, on_device)
-        self.optimiser.zero_grad()
+        self._network.zero_grad()
         loss.backward()  # type: ignore[no-untyped-call]
         torch.nn.utils.clip_grad_norm_(self._network.parameters(), _MAX_GRADIENT_NORM)
-        self.optimiser.step()
+        for optimiser in self._optimisers:
+            for group in optimiser.param_groups:
+                group["lr"] = group["peak_rate"] * _rate_factor(share_done)
+            with self._precision():
+                optimiser.step()
         return loss.item()
+
+    def _precision(self) -> torch.autocast:
+        return torch.autocast(self.device.type, torch.bfloat16, enabled=self.reduced)
+
+    def add_to_average(self, count: int) -> None:
+        """Take in the weights as they are now, as the `count`th of the average."""
+        for name, value in self._network.state_dict().items():
+            if value.is_floating_point():
+                self.average[name].lerp_(value, 1 / count)
+
+    def _moving_weights(self) -> Iterator[tuple[str, Optimizer, Tensor]]:
+        for optimiser in self._optimisers:
+            weights = (weight for group in optimiser.param_groups for weight in group["params"])
+            for index, weight in enumerate(weights):
+                yield f"{type(optimiser).__name__}.{index}", optimiser, weight
+
+    def state(self) -> State:
+        moments = {name: owner.state[weight] for name, owner, weight in self._moving_weights()}
+        return {"network": self._network.state_dict(), "average": self.average, **moments}
+
+    def restore(self, state: State) -> None:
+        self._network.load_state_dict(state["network"])
+        self.average = {name: value.to(self.device) for name, value in state["average"].items()}
+        for name, optimiser, weight in self._moving_weights():
+            # The fused step reads its moments in the memory order of their parameter.
+            optimiser.state[weight] = {
+                key: torch.empty_like(weight).copy_(value) if value.ndim else value.to(self.device)
+                for key, value in state.get(name, {}).items()
+            }
 
 
 def optimise(
@@ -132,23 +102,32 @@ def optimise(
     checkpoint: Checkpoint,
     report: Callable[[int, float], None],
 ) -> None:
-    """Train in place, from the checkpoint if it exists. `report` gets each step and its loss."""
-    learner = Learner(network, rate)
-    done, device = checkpoint.restore(network, learner.optimiser), learner.device.type
-    _log.info("Training on the %s from step %d of %d", device.upper(), done, len(batches))
+    """Train in place, from the checkpoint if it exists. `report` gets each step and its loss.
+
+    The network ends with the mean of its weights over the last steps.
+    """
+    learner, done, steps = Learner(network, rate), 0, len(batches)
+    if checkpoint.path.exists():
+        state, done = checkpoint.load()
+        learner.restore(state)
+    device = learner.device.type
+    _log.info("Training on the %s from step %d of %d", device.upper(), done, steps)
     loader = DataLoader(
         batches,
         batch_size=None,
-        sampler=range(done, len(batches)),
-        num_workers=0 if device == "cpu" else min(os.cpu_count() or 1, 12),
+        sampler=range(done, steps),
+        num_workers=0 if device == "cpu" else min(CORES, 12),
     )
-    saved_at = time.monotonic()
+    unaveraged, saved_at = steps - math.ceil(_AVERAGED * steps), time.monotonic()
     for step, (images, targets) in enumerate(loader, done + 1):
         torch.manual_seed(step)
-        if not math.isfinite(loss := learner.step(images, targets, step / len(batches))):
+        if not math.isfinite(loss := learner.step(images, targets, step / steps)):
             raise PerceptionError(f"training diverged at step {step}; lower the learning rate")
-        if step == len(batches) or time.monotonic() - saved_at > _CHECKPOINT_SECONDS:
-            checkpoint.save(network, learner.optimiser, step)
+        if step > unaveraged:
+            learner.add_to_average(step - unaveraged)
+        if step == steps or time.monotonic() - saved_at > _CHECKPOINT_SECONDS:
+            checkpoint.save(learner.state(), step)
             saved_at = time.monotonic()
         report(step, loss)
+    network.load_state_dict(learner.average)
     network.cpu().eval()

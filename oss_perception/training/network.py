@@ -20,7 +20,16 @@ _PRIOR_SCORE = 0.01
 _PRIOR_RELATIVE_SIGMA = 0.15
 _MAX_LOG_SIZE = 4.0
 _UNCERTAINTY_WIDTH = 128
-_LITE_BACKBONE = "mobilenetv4_conv_small.e2400_r224_in1k"
+# On a CPU, a few plain convolutions take as long as many separable ones, and they learn more.
+_LITE = {
+    "backbone_name": "mobilenetv4_conv_small.e2400_r224_in1k",
+    "act_type": "relu",
+    "separable_conv": False,
+    "fpn_cell_repeats": 2,
+    "box_class_repeats": 1,
+    "max_level": 5,
+    "num_levels": 3,
+}
 
 
 class Features(NamedTuple):
@@ -69,7 +78,7 @@ class _Excitation(SqueezeExcite):  # type: ignore[misc]
 def _effdet_config(architecture: Architecture) -> Any:
     if architecture.name == LITE:
         config = get_efficientdet_config("efficientdet_d0")
-        config.update({"backbone_name": _LITE_BACKBONE, "act_type": "relu"})
+        config.update(_LITE)
     elif architecture.name in efficientdet_model_param_dict:
         config = get_efficientdet_config(architecture.name)
     else:

@@ -1,7 +1,6 @@
 """From labelled sets to a model folder."""
 
 import logging
-import math
 import re
 from collections import Counter
 from collections.abc import Sequence
@@ -23,7 +22,8 @@ from oss_perception.io.labelled import LabelledFrame, LabelledSet, merge_class_n
 from oss_perception.progress import progress
 from oss_perception.recipe import Recipe
 from oss_perception.training.batches import Batches
-from oss_perception.training.loop import Checkpoint, optimise
+from oss_perception.training.checkpoint import Checkpoint
+from oss_perception.training.loop import optimise
 from oss_perception.training.network import Network
 from oss_perception.training.weights import initialise, save_model
 
@@ -37,6 +37,9 @@ def _architecture(recipe: Recipe, parent: Description | None) -> Architecture:
         name = f"efficientdet_{name}" if name <= "d2" else f"tf_efficientdet_{name}"
     asked = {"name": name, "input_size": recipe.input_size, "dropout": recipe.dropout}
     inherited = parent.architecture.model_dump() if parent else {}
+    if recipe.init and not parent:
+        # An effdet checkpoint does not name its architecture.
+        inherited = {"name": "efficientdet_d0"}
     chosen = inherited | {key: value for key, value in asked.items() if value is not None}
     return validated(Architecture, chosen, "architecture")
 
@@ -64,7 +67,8 @@ def _card(description: Description, recipe: Recipe, frames: Sequence[LabelledFra
         "",
         f"{description.architecture.name} at {width}x{height}, with the fingerprint "
         f"`{description.fingerprint}`.",
-        f"It was trained for {recipe.epochs:g} epochs on {len(frames)} frames.",
+        f"It was trained on {len(frames)} frames, for {recipe.steps_for(len(frames))} steps of "
+        f"{recipe.batch_size} samples.",
         "`oss-perception evaluate` measures it. It knows only cameras and scenes like those below.",
         "",
         "## Data",
@@ -107,7 +111,7 @@ def train(sets: Sequence[LabelledSet], output: Path, recipe: Recipe) -> Model:
         known = parent.class_names if parent else ()
         initialise(network, init / WEIGHTS_FILE if parent else init, description.class_names, known)
 
-    steps = math.ceil(recipe.epochs * len(frames) / recipe.batch_size)
+    steps = recipe.steps_for(len(frames))
     input_size = description.architecture.input_size
     batches = Batches(
         frames, description.class_names, input_size, recipe.batch_size, steps, recipe.seed
