@@ -209,7 +209,7 @@ def evaluate(
         source = rules.source if rules else detections.stem
         found = evidence.detections_from_file(screened.for_measuring(None), detections, source)
     else:
-        detector = Detector.load(model, backend=backend, min_score=0, threads=0 if labels else 1)
+        detector = Detector.load(model, backend=backend, min_score=0, threads=1)
         rules = policy_for(detector.model, policy)
         screened.for_measuring(detector.model.description)
         if labels:

@@ -1,13 +1,15 @@
 """A detector's boxes for labelled frames: from their images, a file or a recording."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from oss_perception.arrays import Image
 from oss_perception.detections import Detections
 from oss_perception.detector.core import Detector
 from oss_perception.errors import PerceptionError
 from oss_perception.filtering.matching import Evidence, match
 from oss_perception.filtering.policy import Budget
+from oss_perception.io.labelled import LabelledSet
 from oss_perception.io.recordings import Recording
 from oss_perception.io.results import FrameMatcher, read_results
 from oss_perception.jobs.sets import Screened
@@ -37,23 +39,26 @@ def detections_from_file(screened: Screened, path: Path, source: str) -> list[De
     return _covered(screened, found, f"that {path.name} does not cover")
 
 
-def detect_in_recording(
-    screened: Screened, recording: Recording, detector: Detector
-) -> list[Detections]:
-    """Frames find their labels by file name, or else by time stamp."""
-    frames, found = screened.labelled.frames, dict[int, Detections]()
-    matcher, gaps = FrameMatcher(frames), dict[int, int]()
+def _labelled_images(labelled: LabelledSet, recording: Recording) -> Iterator[tuple[int, Image]]:
+    """Frames find their labels by file name, or else by time stamp. A closer one comes again."""
+    matcher, gaps = FrameMatcher(labelled.frames), dict[int, int]()
     for frame in tracked(recording, recording.expected_frames, "Detecting"):
         if (index := matcher.find(frame.name, frame.stamp_ns)) is None:
             continue
-        labelled, size = frames[index], frame.image.shape[:2]
-        if labelled.size != size and (labelled.size or screened.labelled.format == "YOLO"):
-            raise PerceptionError(
-                f"{frame.name} has the size {size}, but its labels {labelled.size}"
-            )
-        gap = abs((labelled.stamp_ns or 0) - frame.stamp_ns)
+        labels, size = labelled.frames[index], frame.image.shape[:2]
+        if labels.size != size and (labels.size or labelled.format == "YOLO"):
+            raise PerceptionError(f"{frame.name} has the size {size}, but its labels {labels.size}")
+        gap = abs((labels.stamp_ns or 0) - frame.stamp_ns)
         if gap < gaps.get(index, gap + 1):
-            found[index], gaps[index] = detector(frame.image), gap
+            gaps[index] = gap
+            yield index, frame.image
+
+
+def detect_in_recording(
+    screened: Screened, recording: Recording, detector: Detector
+) -> list[Detections]:
+    images = _labelled_images(screened.labelled, recording)
+    found = dict(in_order(lambda one: (one[0], detector(one[1])), images))
     return _covered(
         screened, found, f"that match no frame of {recording.name} by name or time stamp"
     )
