@@ -4,12 +4,14 @@ import logging
 import tempfile
 import time
 from contextlib import closing
+from functools import cache
 from pathlib import Path
 
 import numpy as np
 
 from oss_perception.campaign.plan import Plan
 from oss_perception.campaign.state import START, State, Step
+from oss_perception.detections import Detections
 from oss_perception.detector.core import Detector
 from oss_perception.errors import PerceptionError
 from oss_perception.evaluation.detection import AP_MIN_SCORE, average_precision
@@ -22,6 +24,7 @@ from oss_perception.jobs.sets import Screened, open_set
 from oss_perception.mining.miner import Miner, Ranking
 from oss_perception.mining.selection import Request, select
 from oss_perception.mining.writer import Limits, StoreWriter
+from oss_perception.parallel import in_order
 from oss_perception.progress import tracked
 from oss_perception.similarity.crops import crops_of
 from oss_perception.similarity.oss import compare
@@ -44,6 +47,7 @@ class Campaign:
             lambda f: f.image_digest() in held_out, "that the validation set has"
         ).labelled
         self.state = self._resumed(State(plan=plan, pool_digest=self._pool.frames_digest()))
+        self._evidence = cache(self._evaluate)
         self._pool_crops, self._reference = (
             crops_of(self._pool),
             crops_of(self._validation.labelled),
@@ -80,8 +84,8 @@ class Campaign:
     def _model_folder(self, step: Step) -> Path:
         return self._folder / "models" / f"round{step.round}-{step.strategy}"
 
-    def _evidence(self, step: Step) -> Evidence:
-        detector = Detector.load(self._model_folder(step), min_score=AP_MIN_SCORE, threads=1)
+    def _evaluate(self, model: Path) -> Evidence:
+        detector = Detector.load(model, min_score=AP_MIN_SCORE, threads=1)
         found = detect_in_set(self._validation, detector)
         return match(
             self._validation.labelled,
@@ -104,7 +108,7 @@ class Campaign:
             self._save(
                 step := step.model_copy(update={"training_seconds": time.monotonic() - started})
             )
-        found = average_precision(self._evidence(step))
+        found = average_precision(self._evidence(self._model_folder(step)))
         by_class = {name: one["ap50"] for name, one in found["classes"].items()}
         self._save(
             step.model_copy(
@@ -117,10 +121,16 @@ class Campaign:
         rest = sorted(set(range(len(self._pool.frames))) - set(last.frames))
         if not rest:
             raise PerceptionError(f"the pool is used up after round {last.round}; lower the shares")
-        evidence = self._evidence(last)
+        evidence = self._evidence(self._model_folder(last))
         counted = evidence.matches.counted(plan.min_score)
         calibration = calibrate(counted, evidence) if counted.correct.any() else None
-        detector = Detector.load(self._model_folder(last), min_score=plan.min_score)
+        detector = Detector.load(self._model_folder(last), min_score=plan.min_score, threads=1)
+
+        def detected(index: int) -> tuple[Frame, Detections]:
+            image = self._pool.frames[index].read()
+            # The pool has the images, so the store is given a JPEG's marker alone.
+            return Frame(image, str(index), "pool", encoded=b"\xff\xd8"), detector(image)
+
         request = Request(
             count=self._frame_count(plan.round_share),
             strategy=strategy,
@@ -132,10 +142,11 @@ class Campaign:
             closing(StoreWriter(Path(scratch), _UNLIMITED)) as store,
         ):
             miner = Miner(store, Ranking(plan.min_score, calibration))
-            for index in tracked(rest, len(rest), f"Mining for {name}"):
-                image = self._pool.frames[index].read()
-                # The pool has the images, so the store is given a JPEG's marker alone.
-                miner.add(Frame(image, str(index), "pool", encoded=b"\xff\xd8"), detector(image))
+            for frame, found in tracked(in_order(detected, rest), len(rest), f"Mining for {name}"):
+                miner.add(frame, found)
+            # As with a team's earlier batches, no near-duplicate of a labelled frame is picked.
+            earlier = [miner.describe(*one)[0] for one in in_order(detected, last.frames)]
+            store.mark_exported(earlier, "labelled")
             labelled = self._pool_crops.of_frames(np.array(last.frames), name)
             choices = select([store], request, labelled, self._reference)
         return self._new_step(

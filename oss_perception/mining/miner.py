@@ -66,6 +66,10 @@ class Miner:
 
     def add(self, frame: Frame, detections: Detections) -> bool:
         """Return whether the frame was new to the store."""
+        record, source = self.describe(frame, detections)
+        return self._store.add(record, source, lambda: frame.jpeg or encode_jpeg(frame.image))
+
+    def describe(self, frame: Frame, detections: Detections) -> tuple[Record, Source]:
         detections = detections.above(self._ranking.min_score)
         detections = detections[np.isfinite(detections.xyxy.sum(axis=1))]
         source, kept = self._source(detections), detections[detections.is_kept]
@@ -85,7 +89,7 @@ class Miner:
             crops=pack_crops(kept.class_id[usable], features),
             objects=source.pack(detections),
         )
-        return self._store.add(record, source, lambda: frame.jpeg or encode_jpeg(frame.image))
+        return record, source
 
     def _source(self, detections: Detections) -> Source:
         kind = (detections.source, detections.class_names, *detections.columns())
