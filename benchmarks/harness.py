@@ -5,13 +5,22 @@ import re
 import subprocess
 import sys
 import time
+from contextlib import contextmanager
 from pathlib import Path
 
 import cv2
+import matplotlib
 import numpy as np
+from matplotlib.figure import Figure
+from scipy import stats
 
+from oss_perception.report.plots import STYLE
+
+ROOT = Path(__file__).resolve().parent.parent
+# Trained models wait here, so that a stopped experiment resumes and others can use them.
+EXPERIMENTS = ROOT / "out/experiments"
 # The benchmarks make their inputs with the tests' helpers.
-sys.path.append(str(Path(__file__).parent.parent / "test"))
+sys.path.append(str(ROOT / "test"))
 
 
 def data_folder():
@@ -75,3 +84,23 @@ def command(*arguments):
     if done.returncode:
         sys.exit(done.stderr)
     return time.perf_counter() - started, int(done.stdout.split()[-1]) * 1024 / 1e6
+
+
+def mean_and_margin(values):
+    """The mean along the first axis, and half of its 95% interval by Student's t."""
+    values = np.asarray(values, float)
+    return values.mean(axis=0), stats.sem(values) * stats.t.ppf(0.975, len(values) - 1)
+
+
+def with_margin(values, digits=3):
+    mean, margin = mean_and_margin(values)
+    return f"{mean:.{digits}f} ± {margin:.{digits}f}"
+
+
+@contextmanager
+def docs_figure(name, panels=1, size=(8, 3.2)):
+    """Yields axes to draw on, and saves them as a picture of the docs."""
+    with matplotlib.rc_context(STYLE):
+        figure = Figure(figsize=size, layout="constrained")
+        yield figure.subplots(1, panels)
+        figure.savefig(ROOT / "docs/images" / f"{name}.png", dpi=110)

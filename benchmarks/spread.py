@@ -5,17 +5,14 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
-from harness import command, data_folder
-from matplotlib.figure import Figure
+from harness import command, data_folder, docs_figure
 
 WAYS = {
     "plain top-k": ["--keep-duplicates", "--random-share", 0],
     "near-duplicates skipped": ["--random-share", 0],
     "default: with the random share": [],
 }
-figure = Figure(figsize=(8, 1.9), layout="constrained")
-axes = figure.subplots()
-with tempfile.TemporaryDirectory() as scratch:
+with tempfile.TemporaryDirectory() as scratch, docs_figure("spread", size=(8, 1.9)) as axes:
     command("mine", data_folder() / "kitti_drive", "--store", f"{scratch}/store")
     for row, (name, options) in enumerate(WAYS.items()):
         command(
@@ -28,11 +25,10 @@ with tempfile.TemporaryDirectory() as scratch:
             "within 0.3 s of the one before"
         )
         axes.plot(numbers / 10, [row] * len(numbers), "|", markersize=18, markeredgewidth=2)
-axes.set(
-    yticks=range(len(WAYS)),
-    yticklabels=list(WAYS),
-    xlabel="seconds into the drive",
-    xlim=(-0.2, 15.5),
-    ylim=(2.6, -0.6),
-)
-figure.savefig(Path(__file__).parent.parent / "docs/images/spread.png", dpi=110)
+    axes.set(
+        yticks=range(len(WAYS)),
+        yticklabels=list(WAYS),
+        xlabel="seconds into the drive",
+        xlim=(-0.2, 15.5),
+        ylim=(2.6, -0.6),
+    )

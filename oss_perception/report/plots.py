@@ -16,7 +16,7 @@ from oss_perception.report.page import data_uri
 
 _Arguments = ParamSpec("_Arguments")
 COLOURS = ["#0b6bcb", "#e07b00", "#6b7280", "#12855a", "#b4318f", "#7a4fd0", "#c0392b", "#8a6d1a"]
-_STYLE: Any = {
+STYLE: Any = {
     "axes.spines.top": False,
     "axes.spines.right": False,
     "axes.grid": True,
@@ -35,7 +35,7 @@ def plot(draw: Callable[Concatenate[Axes, _Arguments], None]) -> Callable[_Argum
 
     @wraps(draw)
     def rendered(*arguments: _Arguments.args, **named: _Arguments.kwargs) -> str:
-        with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
+        with matplotlib.rc_context(STYLE), warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Glyph .* missing|constrained_layout not applied")
             figure, file = Figure(figsize=(5.2, 3.6), layout="constrained"), io.BytesIO()
             draw(figure.subplots(), *arguments, **named)

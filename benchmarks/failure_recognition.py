@@ -1,0 +1,71 @@
+"""The paper's comparison of uncertainties, in its own protocol, on BDD100K and KITTI."""
+
+import json
+import tempfile
+from pathlib import Path
+
+import numpy as np
+from harness import command, data_folder, docs_figure
+from kitti import fine_tune, split_by_drive
+from scipy import stats
+
+from oss_perception.evaluation.separation import WEIGHTED_SUM
+from oss_perception.report.plots import label
+
+SEEDS = range(8)
+SHOWN = (
+    "sigma in pixels",
+    "entropy",
+    "sigma, normalised",
+    "entropy, calibrated",
+    "sigma, calibrated and normalised",
+    "sum",
+    "score",
+    WEIGHTED_SUM,
+)
+
+
+def bdd100k_halves(seed, scratch):
+    for split in ("val", "test"):
+        whole, half = f"{data_folder()}/bdd100k:{split}", f"{scratch}/{split}"
+        options = ["--share", 0.5, "--tries", 1, "--seed", seed]
+        command("subset", whole, "--reference", whole, *options, "-o", half)
+        yield half
+
+
+def kitti_halves(seed, _):
+    return (f"{split_by_drive(seed)}:{split}" for split in ("fit", "held-out"))
+
+
+def false_removed(model, halves, seed):
+    """FD@CD95 of each uncertainty, in percent."""
+    with tempfile.TemporaryDirectory() as scratch:
+        (to_fit, to_test), policy = halves(seed, scratch), f"{scratch}/policy.json"
+        budget = ["--keep-correct", 0.95, "--protocol", "paper"]
+        command("fit", to_fit, "--model", model, *budget, "-o", policy)
+        command("evaluate", to_test, "--model", model, "--policy", policy, "-o", f"{scratch}/out")
+        found = json.loads(Path(scratch, "out/metrics.json").read_text())["uncertainties"]
+    return [100 * found[name]["fd_at_cd"] for name in SHOWN]
+
+
+def margin(values):
+    """A figure varies between random halves about as much as between new sets of the whole size."""
+    return values.std(axis=0, ddof=1) * stats.t.ppf(0.975, len(values) - 1)
+
+
+domains = {"BDD100K": ("starter", bdd100k_halves), "KITTI": (fine_tune()[0], kitti_halves)}
+with docs_figure("failure_recognition") as axes:
+    for offset, (domain, (model, halves)) in zip((-0.2, 0.2), domains.items(), strict=True):
+        removed = np.array([false_removed(model, halves, seed) for seed in SEEDS])
+        print(f"\n{domain}: FD@CD95, and the optimised sum's lead in points")
+        for name, own in zip(SHOWN, removed.T, strict=True):
+            lead = removed[:, -1] - own
+            print(
+                f"  {name:<33} {own.mean():5.1f} ± {margin(own):4.1f}%"
+                f"   {lead.mean():5.1f} ± {margin(lead):4.1f}"
+            )
+        rows = np.arange(len(SHOWN)) + offset
+        axes.barh(rows, removed.mean(axis=0), 0.4, xerr=margin(removed), label=domain)
+    axes.set(yticks=range(len(SHOWN)), yticklabels=SHOWN, xlim=0)
+    axes.invert_yaxis()
+    label(axes, "false detections removed when 95% of the correct ones are kept, in percent", "")
