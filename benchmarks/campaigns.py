@@ -15,12 +15,20 @@ from oss_perception.filtering.matching import match
 from oss_perception.io.labels import read_labels
 from oss_perception.parallel import in_order
 
-SEEDS, ROUNDS = range(5), range(1, 5)
+SEEDS, ROUNDS = range(5), range(1, 4)
 STRATEGIES = {
     "random": {"score": "random"},
     "entropy": {"calibrated": False, "balanced": False},
     "calibrated-balanced": {},
     "oss-guided": {"pick": "oss"},
+}
+# Equal steps for every model, so that only its frames differ.
+TRAINING = {
+    "init": "base",
+    "input_size": [256, 640],
+    "frozen_stages": 5,
+    "steps": 300,
+    "batch_size": 4,
 }
 KITTI = split_by_drive()
 POOL, VAL, HELD_OUT = (read_labels(f"{KITTI}:{split}") for split in ("train", "val", "held-out"))
@@ -61,8 +69,8 @@ def _campaign(seed):
         "rounds": len(ROUNDS),
         "strategies": STRATEGIES,
         "seed": seed,
-        # Equal steps for every model, so that only its frames differ.
-        "train": {"init": "base", "input_size": [128, 384], "steps": 200, "seed": seed},
+        "round_share": 0.07,
+        "train": TRAINING | {"seed": seed},
     }
     folder, file = EXPERIMENTS / plan["output"], EXPERIMENTS / f"campaign-{seed}.yaml"
     if not (folder / "results.json").exists():

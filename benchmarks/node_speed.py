@@ -13,6 +13,7 @@ from sensor_msgs.msg import Image
 from support import serialised, stamped
 
 from oss_perception import Detector, Policy
+from oss_perception.memory import reuse_large_blocks
 from oss_perception.nodes.environment import keep_to_this_machine
 from oss_perception.nodes.runner import ros_context
 
@@ -31,6 +32,8 @@ def at_camera_rate(work, inputs):
 
 
 print_machine()
+# This process is both the camera and the core, and each gets the allocator that the nodes have.
+reuse_large_blocks()
 frames, detector, policy = road_frames(30, (1920, 1080)), Detector.load(), Policy.load()
 messages = [serialised(message) for message in stamped(frames)]
 os.environ.pop("ROS_DOMAIN_ID", None)

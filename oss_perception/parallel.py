@@ -14,6 +14,7 @@ _Result = TypeVar("_Result")
 CORES = cv2.getNumberOfCPUs()
 # A frame for each core beats all cores on one frame. The cap bounds memory.
 FRAMES_AT_ONCE = min(CORES, 8)
+_SPARE = 4
 
 
 def in_order(
@@ -24,7 +25,8 @@ def in_order(
     with ThreadPoolExecutor(threads) as pool:
         for item in items:
             pending.append(pool.submit(work, item))
-            if len(pending) > threads + 1:
+            # Enough to keep the workers busy while the caller waits for the disk.
+            if len(pending) > threads + _SPARE:
                 yield pending.popleft().result()
         while pending:
             yield pending.popleft().result()

@@ -78,7 +78,8 @@ class Rig:
         """Publish, and return the answer on a topic."""
         before = len(self.heard[until])
         publish(message)
-        self.wait(lambda: len(self.heard[until]) > before)
+        # The answer wakes the executor, and polling would take a core from the nodes.
+        self.wait(lambda: len(self.heard[until]) > before, poll=1)
         return self.heard[until][-1]
 
     def call(self, kind, name, **fields):
@@ -94,11 +95,11 @@ class Rig:
         self.wait(lambda: name in self.health and condition(self.health[name]))
         return self.health[name]
 
-    def wait(self, condition, seconds=60):
+    def wait(self, condition, seconds=60, poll=0.01):
         deadline = time.monotonic() + seconds
         while not condition():
             assert time.monotonic() < deadline, f"timed out; diagnostics: {self.health}"
-            self.executor.spin_once(timeout_sec=0.01)
+            self.executor.spin_once(timeout_sec=poll)
 
     def spin_until(self, moment):
         while (left := moment - time.monotonic()) > 0:

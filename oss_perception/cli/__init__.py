@@ -7,6 +7,7 @@ import typer
 
 from oss_perception.cli import detect, doctor, filter, inspect, mine, ros, train
 from oss_perception.errors import PerceptionError
+from oss_perception.memory import reuse_large_blocks
 
 app = typer.Typer(
     help="Camera perception that knows when it is wrong and which frames are worth labelling.",
@@ -46,6 +47,7 @@ def main() -> None:
     log.setLevel(logging.INFO)
     # A class name that the terminal can't show must not end a job.
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    reuse_large_blocks()
     try:
         app(prog_name="oss-perception")
     except (PerceptionError, OSError) as error:

@@ -1,5 +1,7 @@
 """From the graph's candidates to detections: NMS, and the cues that NMS would throw away."""
 
+from itertools import accumulate
+
 import cv2
 import numpy as np
 
@@ -23,8 +25,8 @@ def column_widths(classes: int, mc_dropout: bool) -> dict[str, int]:
 
 def split_columns(rows: Floats, description: Description) -> dict[str, Floats]:
     widths = column_widths(len(description.class_names), description.architecture.dropout > 0)
-    parts = np.split(rows, np.cumsum(list(widths.values()))[:-1], axis=1)
-    columns = dict(zip(widths, parts, strict=True))
+    ends = zip(widths.items(), accumulate(widths.values()), strict=True)
+    columns = {name: rows[:, end - width : end] for (name, width), end in ends}
     return columns | {"expected_iou": columns["expected_iou"][:, 0]}
 
 
@@ -37,7 +39,8 @@ def to_detections(
     """
     settings = description.post_processing
     scale = edge_factors(frame_size, description.architecture.input_size)
-    columns = split_columns(rows, description)
+    # NumPy is quicker along the many candidates than along their few columns.
+    columns = split_columns(np.asfortranarray(rows), description)
     score = sigmoid(columns["logits"].max(axis=1))
     if not (np.isfinite(score).all() and np.isfinite(columns["xyxy"]).all()):
         raise FrameError("the network gave scores or boxes that are not finite")

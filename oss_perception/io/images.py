@@ -39,7 +39,7 @@ def thumbnail(image: Image) -> Image:
 
 def is_blank(image: Image) -> bool:
     """Whether the frame is one flat colour under its noise, as from a covered or dead camera."""
-    return bool(np.ptp(thumbnail(image).reshape(-1, 3), axis=0).max() <= _BLANK_RANGE)
+    return all(np.ptp(channel) <= _BLANK_RANGE for channel in cv2.split(thumbnail(image)))
 
 
 def is_image(path: Path) -> bool:

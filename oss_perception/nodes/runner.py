@@ -14,6 +14,7 @@ from rclpy.executors import SingleThreadedExecutor
 from rclpy.signals import SignalHandlerOptions
 
 from oss_perception.errors import PerceptionError
+from oss_perception.memory import reuse_large_blocks
 from oss_perception.nodes.environment import MISCONFIGURED, drop_shared_memory
 
 _LOGGER_NICENESS = 15
@@ -54,6 +55,7 @@ def run_node(name: str, arguments: Sequence[str]) -> int:
     stopped: list[int] = []
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda received, _: stopped.append(received))
+    reuse_large_blocks()
     if name == "logger":
         _yield_to_other_nodes()
     else:
