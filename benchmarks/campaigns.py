@@ -1,21 +1,23 @@
-"""The active-learning campaigns on KITTI that three experiments read. They run once."""
+"""The active-learning campaigns on BDD100K that four experiments read. They run once.
+
+To afford them, each pool is small, the backbone is frozen, and training is short.
+"""
 
 import json
 import pickle
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
-from harness import EXPERIMENTS, command, data_folder
-from kitti import split_by_drive
+from harness import EXPERIMENTS, command, data_folder, random_part
 
 from oss_perception import Detector
 from oss_perception.evaluation.detection import AP_MIN_SCORE, average_precision
 from oss_perception.filtering.matching import match
+from oss_perception.io.labelled import LabelledSet
 from oss_perception.io.labels import read_labels
 from oss_perception.parallel import in_order
 
-SEEDS, ROUNDS = range(5), range(1, 4)
+SEEDS, ROUNDS = range(4), range(1, 4)
 STRATEGIES = {
     "random": {"score": "random"},
     "entropy": {"calibrated": False, "balanced": False},
@@ -25,71 +27,79 @@ STRATEGIES = {
 # Equal steps for every model, so that only its frames differ.
 TRAINING = {
     "init": "base",
-    "input_size": [256, 640],
+    "input_size": [384, 640],
     "frozen_stages": 5,
-    "steps": 300,
+    "steps": 400,
     "batch_size": 4,
 }
-KITTI = split_by_drive()
-POOL, VAL, HELD_OUT = (read_labels(f"{KITTI}:{split}") for split in ("train", "val", "held-out"))
+CLASSES = {"person", "car", "traffic light", "traffic sign", "truck", "bus"}
+BDD100K = data_folder() / "bdd100k"
+TEST = read_labels(f"{BDD100K}:test")
+
+
+def _mean_of_classes(ap50):
+    return float(np.mean([value for name, value in ap50.items() if name in CLASSES]))
 
 
 @dataclass
 class Run:
-    """One trained model, and its detections by frame name on all of `val`."""
+    """One trained model, and its detections on `test` by frame name."""
 
-    seed: int
-    strategy: str
-    round: int
-    frames: list[int]
+    labelled: LabelledSet
     boxes: int
     seconds: float
+    val_ap50: float
     found: dict
 
-    def ap50(self, labelled=HELD_OUT, classes=None):
-        found = [self.found[frame.stem] for frame in labelled.frames]
-        evidence = match(labelled, found, iou=0.5, min_score=1, ious=[0.5])
-        by_class = average_precision(evidence)["classes"]
-        return float(np.mean([by_class[name]["ap50"] for name in classes or by_class]))
+    def ap50(self, part=TEST):
+        found = [self.found[frame.stem] for frame in part.frames]
+        by_class = average_precision(match(part, found, iou=0.5, min_score=1, ious=[0.5]))
+        return _mean_of_classes({name: one["ap50"] for name, one in by_class["classes"].items()})
 
 
-def _detections(model: Path):
+def _detections(model):
     if not (saved := model.with_suffix(".pickle")).exists():
         detector = Detector.load(model, min_score=AP_MIN_SCORE, threads=1)
-        found = dict(in_order(lambda frame: (frame.stem, detector(frame.read())), VAL.frames))
+        found = dict(in_order(lambda frame: (frame.stem, detector(frame.read())), TEST.frames))
         saved.write_bytes(pickle.dumps(found))
     return pickle.loads(saved.read_bytes())
 
 
 def _campaign(seed):
+    folder = EXPERIMENTS / f"campaign-{seed}"
     plan = {
-        "pool": f"{KITTI.name}:train",
-        "validation": f"{KITTI.name}:fit",
-        "output": f"campaign-{seed}",
+        "pool": str(random_part("train", 0.12, seed)),
+        "validation": str(random_part("val", 0.5, seed)),
+        "output": folder.name,
         "rounds": len(ROUNDS),
+        "start_share": 1 / 40,
+        "round_share": 1 / 16,
         "strategies": STRATEGIES,
         "seed": seed,
-        "round_share": 0.07,
         "train": TRAINING | {"seed": seed},
     }
-    folder, file = EXPERIMENTS / plan["output"], EXPERIMENTS / f"campaign-{seed}.yaml"
     if not (folder / "results.json").exists():
         print(f"Running campaign {seed + 1} of {len(SEEDS)}", flush=True)
-        file.write_text(json.dumps(plan))
-        command("campaign", file)
+        folder.with_suffix(".yaml").write_text(json.dumps(plan))
+        command("campaign", folder.with_suffix(".yaml"))
+    pool = read_labels(plan["pool"])
     for step in json.loads((folder / "campaign.json").read_text())["steps"]:
-        found = _detections(folder / "models" / f"round{step['round']}-{step['strategy']}")
-        facts = (step[key] for key in ("strategy", "round", "frames", "boxes", "training_seconds"))
-        yield Run(seed, *facts, found)
+        run = Run(
+            labelled=pool.with_frames(pool.frames[index] for index in step["frames"]),
+            boxes=step["boxes"],
+            seconds=step["training_seconds"],
+            val_ap50=_mean_of_classes(step["class_ap50"]),
+            found=_detections(folder / "models" / f"round{step['round']}-{step['strategy']}"),
+        )
+        # All strategies share round 0.
+        for strategy in [step["strategy"]] if step["round"] else STRATEGIES:
+            yield (seed, strategy, step["round"]), run
 
 
 def campaign_runs():
-    """Each run by its seed, strategy and round. All strategies share round 0."""
+    """Each run by its seed, strategy and round."""
+    # The starter has seen the whole pool, so these models start from one that knows only KITTI.
     if not (base := EXPERIMENTS / "base").exists():
-        command("train", f"{data_folder()}/bdd100k:train", "-o", base, "--epochs", 5)
-    return {
-        (seed, name, run.round): run
-        for seed in SEEDS
-        for run in _campaign(seed)
-        for name in ([run.strategy] if run.round else STRATEGIES)
-    }
+        options = ["--size", "640x256", "--steps", 800]
+        command("train", f"{data_folder()}/kitti:train", "-o", base, *options)
+    return {key: run for seed in SEEDS for key, run in _campaign(seed)}

@@ -5,7 +5,7 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
-from harness import command, data_folder, docs_figure
+from harness import command, docs_figure, random_part
 from kitti import fine_tune, split_by_drive
 from scipy import stats
 
@@ -25,22 +25,18 @@ SHOWN = (
 )
 
 
-def bdd100k_halves(seed, scratch):
-    for split in ("val", "test"):
-        whole, half = f"{data_folder()}/bdd100k:{split}", f"{scratch}/{split}"
-        options = ["--share", 0.5, "--tries", 1, "--seed", seed]
-        command("subset", whole, "--reference", whole, *options, "-o", half)
-        yield half
+def bdd100k_halves(seed):
+    return (random_part(split, 0.5, seed) for split in ("val", "test"))
 
 
-def kitti_halves(seed, _):
+def kitti_halves(seed):
     return (f"{split_by_drive(seed)}:{split}" for split in ("fit", "held-out"))
 
 
 def false_removed(model, halves, seed):
     """FD@CD95 of each uncertainty, in percent."""
     with tempfile.TemporaryDirectory() as scratch:
-        (to_fit, to_test), policy = halves(seed, scratch), f"{scratch}/policy.json"
+        (to_fit, to_test), policy = halves(seed), f"{scratch}/policy.json"
         budget = ["--keep-correct", 0.95, "--protocol", "paper"]
         command("fit", to_fit, "--model", model, *budget, "-o", policy)
         command("evaluate", to_test, "--model", model, "--policy", policy, "-o", f"{scratch}/out")

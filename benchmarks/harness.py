@@ -104,3 +104,12 @@ def docs_figure(name, panels=1, size=(8, 3.2)):
         figure = Figure(figsize=size, layout="constrained")
         yield figure.subplots(1, panels)
         figure.savefig(ROOT / "docs/images" / f"{name}.png", dpi=110)
+
+
+def random_part(split, share, seed):
+    """The folder of a random share of one of BDD100K's splits."""
+    whole, part = f"{data_folder()}/bdd100k:{split}", EXPERIMENTS / f"{split}-{share}-{seed}.set"
+    if not part.exists():
+        options = ["--share", share, "--tries", 1, "--seed", seed]
+        command("subset", whole, "--reference", whole, *options, "-o", part)
+    return part

@@ -1,6 +1,5 @@
-"""KITTI, the experiments' second domain, with its `val` split in two by drive."""
+"""KITTI, the experiments' second domain."""
 
-import shutil
 from collections import defaultdict
 
 import numpy as np
@@ -9,23 +8,18 @@ from harness import EXPERIMENTS, command, data_folder
 from oss_perception.io.labels import read_labels
 
 
-def split_by_drive(seed=None):
-    """A copy of the set with the further splits `fit` and `held-out`, of about equal size.
-
-    The drives are dealt out longest first, or with a seed in a random order.
-    """
+def split_by_drive(seed):
+    """A copy of the set, with the drives of `val` dealt out at random to `fit` and `held-out`."""
     source, folder = data_folder() / "kitti", EXPERIMENTS / f"kitti-{seed}"
     if folder.exists():
         return folder
     drives = defaultdict(list)
     for frame in read_labels(f"{source}:val").frames:
         drives[frame.attributes["drive"]].append(frame.stem)
-    queue, halves = sorted(drives.values(), key=len, reverse=True), {"fit": [], "held-out": []}
-    if seed is not None:
-        queue = [queue[index] for index in np.random.default_rng(seed).permutation(len(queue))]
-    for frames in queue:
-        min(halves.values(), key=len).extend(frames)
-    shutil.copytree(source / "ImageSets", folder / "ImageSets", copy_function=shutil.copyfile)
+    halves = {"fit": [], "held-out": []}
+    for drive in np.random.default_rng(seed).permutation(sorted(drives)):
+        min(halves.values(), key=len).extend(drives[drive])
+    (folder / "ImageSets").mkdir(parents=True)
     for name, frames in halves.items():
         (folder / "ImageSets" / f"{name}.txt").write_text("\n".join(frames))
     for name in ("training", "drives.csv"):

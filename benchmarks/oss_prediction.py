@@ -2,11 +2,14 @@
 
 import json
 import subprocess
+import tempfile
+from pathlib import Path
 
 import numpy as np
-from campaigns import KITTI, POOL, ROUNDS, SEEDS, STRATEGIES, campaign_runs
+from campaigns import BDD100K, ROUNDS, SEEDS, STRATEGIES, campaign_runs
 from harness import docs_figure, with_margin
 
+from oss_perception.io.labels import coco
 from oss_perception.report.plots import label
 
 BOXES, PAPER, APPEARANCE = "number of boxes", "OSS", "OSS, appearance features"
@@ -21,12 +24,14 @@ def table(measure):
 
 
 def oss(rivals, features):
-    for index, run in enumerate(rivals):
-        names = "\n".join(POOL.frames[frame].stem for frame in run.frames)
-        (KITTI / "ImageSets" / f"rival{index}.txt").write_text(names)
-    sets = [f"{KITTI}:rival{index}" for index in range(len(rivals))]
-    options = ["--reference", f"{KITTI}:held-out", "--features", features, "--json"]
-    printed = subprocess.check_output(["oss-perception", "similarity", *sets, *options])
+    with tempfile.TemporaryDirectory() as scratch:
+        sets = [Path(scratch, name) for name in STRATEGIES]
+        for run, folder in zip(rivals, sets, strict=True):
+            folder.mkdir()
+            (folder / "images").symlink_to(run.labelled.frames[0].image.parent)
+            coco.write(run.labelled, folder)
+        options = ["--reference", f"{BDD100K}:test", "--features", features, "--json"]
+        printed = subprocess.check_output(["oss-perception", "similarity", *sets, *options])
     return [one["oss"] for one in json.loads(printed)["sets"]]
 
 

@@ -1,9 +1,9 @@
-"""Whether the subset that OSS picks ranks models as all of `val` does, beside a random subset."""
+"""Whether the subset that OSS picks ranks models as the whole set does, beside a random subset."""
 
 import tempfile
 
 import numpy as np
-from campaigns import KITTI, ROUNDS, SEEDS, STRATEGIES, VAL, campaign_runs
+from campaigns import BDD100K, ROUNDS, SEEDS, STRATEGIES, TEST, campaign_runs
 from harness import command, docs_figure, with_margin
 from scipy import stats
 
@@ -29,18 +29,18 @@ def agreement(labelled):
 
 def by_oss(seed):
     with tempfile.TemporaryDirectory() as scratch:
-        val = f"{KITTI}:val"
-        command("subset", val, "--reference", val, "--seed", seed, "-o", f"{scratch}/subset")
+        whole = f"{BDD100K}:test"
+        command("subset", whole, "--reference", whole, "--seed", seed, "-o", f"{scratch}/subset")
         picked = {frame.stem for frame in read_labels(f"{scratch}/subset").frames}
-    return VAL.with_frames(frame for frame in VAL.frames if frame.stem in picked)
+    return TEST.with_frames(frame for frame in TEST.frames if frame.stem in picked)
 
 
 def at_random(seed):
-    order = np.random.default_rng([1, seed]).permutation(len(VAL.frames))
-    return VAL.with_frames(VAL.frames[index] for index in order[: round(len(order) / 10)])
+    order = np.random.default_rng([1, seed]).permutation(len(TEST.frames))
+    return TEST.with_frames(TEST.frames[index] for index in order[: round(len(order) / 10)])
 
 
-on_all = ap50(VAL)
+on_all = ap50(TEST)
 taus = {
     name: [agreement(pick(seed)) for seed in range(SUBSETS)]
     for name, pick in (("picked by OSS", by_oss), ("at random", at_random))
