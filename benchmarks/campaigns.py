@@ -32,29 +32,32 @@ TRAINING = {
     "steps": 400,
     "batch_size": 4,
 }
-CLASSES = {"person", "car", "traffic light", "traffic sign", "truck", "bus"}
+# The paper's mean is over all classes. The rare ones have few test objects, which makes it noisy.
+MEANS = ("all classes", "six common classes")
+COMMON = {"person", "car", "traffic light", "traffic sign", "truck", "bus"}
 BDD100K = data_folder() / "bdd100k"
 TEST = read_labels(f"{BDD100K}:test")
 
 
-def _mean_of_classes(ap50):
-    return float(np.mean([value for name, value in ap50.items() if name in CLASSES]))
+def _means(ap50):
+    common = [value for name, value in ap50.items() if name in COMMON]
+    return np.array([np.mean(list(ap50.values())), np.mean(common)])
 
 
 @dataclass
 class Run:
-    """One trained model, and its detections on `test` by frame name."""
+    """One trained model, and its detections on `test` by frame name. AP50 is one for each of MEANS."""
 
     labelled: LabelledSet
     boxes: int
     seconds: float
-    val_ap50: float
+    val_ap50: np.ndarray
     found: dict
 
     def ap50(self, part=TEST):
         found = [self.found[frame.stem] for frame in part.frames]
         by_class = average_precision(match(part, found, iou=0.5, min_score=1, ious=[0.5]))
-        return _mean_of_classes({name: one["ap50"] for name, one in by_class["classes"].items()})
+        return _means({name: one["ap50"] for name, one in by_class["classes"].items()})
 
 
 def _detections(model):
@@ -88,7 +91,7 @@ def _campaign(seed):
             labelled=pool.with_frames(pool.frames[index] for index in step["frames"]),
             boxes=step["boxes"],
             seconds=step["training_seconds"],
-            val_ap50=_mean_of_classes(step["class_ap50"]),
+            val_ap50=_means(step["class_ap50"]),
             found=_detections(folder / "models" / f"round{step['round']}-{step['strategy']}"),
         )
         # All strategies share round 0.

@@ -6,18 +6,17 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
-from campaigns import BDD100K, ROUNDS, SEEDS, STRATEGIES, campaign_runs
+from campaigns import BDD100K, MEANS, ROUNDS, SEEDS, STRATEGIES, campaign_runs
 from harness import docs_figure, with_margin
 
 from oss_perception.io.labels import coco
-from oss_perception.report.plots import label
 
 BOXES, PAPER, APPEARANCE = "number of boxes", "OSS", "OSS, appearance features"
 runs = campaign_runs()
 
 
 def table(measure):
-    """(seeds, rounds, strategies). `measure` takes the rivals of one round."""
+    """(seeds, rounds, strategies, ...). `measure` takes the rivals of one round."""
     return np.array(
         [[measure([runs[s, name, r] for name in STRATEGIES]) for r in ROUNDS] for s in SEEDS]
     )
@@ -45,38 +44,47 @@ def pearson_by_seed(first, second):
     return np.array([np.corrcoef(a.ravel(), b.ravel())[0, 1] for a, b in pairs])
 
 
-ap50 = table(lambda rivals: [run.ap50() for run in rivals])
+def print_correlations(ap50):
+    within = {}
+    for name, values in predictors.items():
+        within[name] = pearson_by_seed(among_rivals(values), among_rivals(ap50))
+        print(
+            f"  {name:<25} r over all rounds {with_margin(pearson_by_seed(values, ap50), 2)}, "
+            f"within a round {with_margin(within[name], 2)}"
+        )
+    for first, second in ((PAPER, BOXES), (APPEARANCE, PAPER)):
+        print(f"  within a round, {first} less {second}:", end=" ")
+        print(with_margin(within[first] - within[second], 2))
+
+
+def print_savings(final_ap50):
+    """Of dropping the weaker half of the strategies before the first round's training."""
+    seconds = table(lambda rivals: [run.seconds for run in rivals]).sum(axis=1)
+    for name, values in predictors.items():
+        kept = np.argsort(-values[:, 0], axis=1)[:, : len(STRATEGIES) // 2]
+        saved = 1 - np.take_along_axis(seconds, kept, 1).sum() / seconds.sum()
+        cost = final_ap50.max(axis=1) - np.take_along_axis(final_ap50, kept, 1).max(axis=1)
+        print(
+            f"  dropping by {name} saves {saved:.0%} of the rounds' training, keeps the winner in "
+            f"{(cost == 0).sum()} of {len(SEEDS)} seeds, and costs {with_margin(cost)} AP50"
+        )
+
+
+by_mean = np.moveaxis(table(lambda rivals: [run.ap50() for run in rivals]), -1, 0)
 predictors = {
     BOXES: table(lambda rivals: [run.boxes for run in rivals]),
     PAPER: table(lambda rivals: oss(rivals, "paper")),
     APPEARANCE: table(lambda rivals: oss(rivals, "appearance")),
 }
-within = {n: pearson_by_seed(among_rivals(v), among_rivals(ap50)) for n, v in predictors.items()}
-print("Pearson's r with AP50")
-with docs_figure("oss_prediction", panels=3, size=(8, 2.8)) as panels:
+for mean, ap50 in zip(MEANS, by_mean, strict=True):
+    print(f"AP50 over {mean}")
+    print_correlations(ap50)
+    print_savings(ap50[:, -1])
+with docs_figure("oss_prediction", panels=len(predictors), size=(8, 3)) as panels:
     for axes, (name, values) in zip(panels, predictors.items(), strict=True):
-        print(
-            f"  {name:<25} over all rounds {with_margin(pearson_by_seed(values, ap50), 2)}, "
-            f"within a round {with_margin(within[name], 2)}"
-        )
         for index, strategy in enumerate(STRATEGIES):
-            points = (among_rivals(one)[..., index].ravel() for one in (values, ap50))
+            points = (among_rivals(one)[..., index].ravel() for one in (values, by_mean[0]))
             axes.scatter(*points, s=12, label=strategy)
-        axes.set(xlabel=f"{name},\nless its round's mean")
-    label(panels[0], panels[0].get_xlabel(), "AP50, less its round's mean")
-for first, second in ((PAPER, BOXES), (APPEARANCE, PAPER)):
-    print(
-        f"Within a round, {first} less {second}: {with_margin(within[first] - within[second], 2)}"
-    )
-
-print("\nDropping the weaker half of the strategies before the first round's training")
-seconds = table(lambda rivals: [run.seconds for run in rivals]).sum(axis=1)
-final, half = ap50[:, -1], len(STRATEGIES) // 2
-for name, values in predictors.items():
-    kept = np.argsort(-values[:, 0], axis=1)[:, :half]
-    saved = seconds.sum(axis=1) - np.take_along_axis(seconds, kept, 1).sum(axis=1)
-    cost = final.max(axis=1) - np.take_along_axis(final, kept, 1).max(axis=1)
-    print(
-        f"  by {name:<25} saves {saved.sum() / seconds.sum():.0%} of the rounds' training, keeps "
-        f"the winner in {(cost == 0).sum()} of {len(SEEDS)} seeds, costs {with_margin(cost)} AP50"
-    )
+        axes.set(xlabel=name)
+    panels[0].set(ylabel=f"AP50, {MEANS[0]}")
+    axes.figure.legend(*axes.get_legend_handles_labels(), loc="outside upper center", ncols=4)

@@ -15,9 +15,9 @@ runs = campaign_runs()
 
 
 def ap50(labelled):
-    """(rounds, models). The models of one round had equally many labels, so they are close."""
+    """(rounds, models), over all classes. The models of a round had equally many labels."""
     return [
-        [runs[seed, name, number].ap50(labelled) for seed in SEEDS for name in STRATEGIES]
+        [runs[seed, name, number].ap50(labelled)[0] for seed in SEEDS for name in STRATEGIES]
         for number in ROUNDS
     ]
 
