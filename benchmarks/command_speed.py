@@ -20,7 +20,7 @@ with tempfile.TemporaryDirectory() as scratch:
         seconds = [command(*arguments)[0] for _ in range(7)]
         print(f"{arguments[0]}: median {np.median(seconds):.2f} s, worst {max(seconds):.2f} s")
 
-    for encoding, length in (("jpeg", count // 10), ("jpeg", count), ("bgr8", count // 2)):
+    for encoding, length in (("jpeg", count // 10), ("jpeg", count), ("bgr8", min(count, 1000))):
         images = (frames[number % len(frames)] for number in range(length))
         bag = write_bag(Path(scratch, f"{encoding}{length}"), stamped(images, encoding=encoding))
         core = 1e3 / side_by_side({"core": detector}, frames[:100], 1)["core"].mean()

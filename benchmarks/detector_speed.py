@@ -75,7 +75,7 @@ contenders = {
     "plain ONNX export of D0, network only": network_only(bench.model),
     **yolo_rows(),
 }
-print_times(f"CPU, 1280x720 frames, input size {size}", side_by_side(contenders, frames, 5))
+print_times(f"CPU, 1280x720 frames, input size {size}", side_by_side(contenders, frames, 8))
 
 by_crowd = sorted(road_frames(100), key=lambda frame: len(detector(frame)))
 inputs = {

@@ -29,3 +29,4 @@ with docs_figure("fine_tuning", size=(6, 3)) as axes:
     axes.plot(minutes, np.array(ap50), marker="o", label=[*CLASSES, "mean of all eight classes"])
     axes.set(xlim=0, ylim=(0, 1))
     label(axes, "minutes of training", "AP50 on kitti:val")
+    axes.legend(loc=(0.55, 0.45))

@@ -49,6 +49,8 @@ def side_by_side(contenders, inputs, rounds=3):
     times = {name: [] for name in contenders}
     for _ in range(rounds):
         for name, work in contenders.items():
+            # The last contender's threads spin for a while after its work.
+            time.sleep(0.2)
             work(inputs[0])
             for one in inputs:
                 started = time.perf_counter()

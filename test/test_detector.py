@@ -30,10 +30,11 @@ def test_the_starter_finds_the_nearby_cars_of_a_street_that_it_never_saw(detecto
 
 def test_boxes_and_sigmas_are_in_the_pixels_of_the_frame(detector, street_images):
     small = cv2.resize(street_images[0], (640, 360))
-    one, three = detector(small), detector(small.repeat(3, axis=0).repeat(3, axis=1))
-    one, three = one[:5], three[boxes.iou(3 * one.xyxy[:5], three.xyxy).argmax(axis=1)]
-    np.testing.assert_allclose(three.xyxy, 3 * one.xyxy, atol=3)
-    np.testing.assert_allclose(three.sigma, 3 * one.sigma, rtol=0.25)
+    # Two exact halvings give the network the same pixels again.
+    one, four = detector(small), detector(small.repeat(4, axis=0).repeat(4, axis=1))
+    assert len(one) > 5
+    np.testing.assert_allclose(four.xyxy, 4 * one.xyxy, atol=0.01)
+    np.testing.assert_allclose(four.sigma, 4 * one.sigma, rtol=1e-4)
 
 
 def test_a_lower_minimum_score_only_lists_more_boxes(detector, street_images):
