@@ -46,7 +46,7 @@ def _means(ap50):
 
 @dataclass
 class Run:
-    """One trained model, and its detections on `test` by frame name. AP50 is one for each of MEANS."""
+    """A trained model, with its detections on `test` by frame name. AP50 has each of MEANS."""
 
     labelled: LabelledSet
     boxes: int
