@@ -39,8 +39,7 @@ def to_detections(
     """
     settings = description.post_processing
     scale = edge_factors(frame_size, description.architecture.input_size)
-    # NumPy is quicker along the many candidates than along their few columns.
-    columns = split_columns(np.asfortranarray(rows), description)
+    columns = split_columns(rows, description)
     score = sigmoid(columns["logits"].max(axis=1))
     if not (np.isfinite(score).all() and np.isfinite(columns["xyxy"]).all()):
         raise FrameError("the network gave scores or boxes that are not finite")
