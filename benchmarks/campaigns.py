@@ -15,7 +15,8 @@ from oss_perception.evaluation.detection import AP_MIN_SCORE, average_precision
 from oss_perception.filtering.matching import match
 from oss_perception.io.labelled import LabelledSet
 from oss_perception.io.labels import read_labels
-from oss_perception.parallel import in_order
+from oss_perception.jobs.evidence import detect_in_set
+from oss_perception.jobs.sets import Screened
 
 SEEDS, ROUNDS = range(4), range(1, 4)
 STRATEGIES = {
@@ -63,8 +64,8 @@ class Run:
 def _detections(model):
     if not (saved := model.with_suffix(".pickle")).exists():
         detector = Detector.load(model, min_score=AP_MIN_SCORE, threads=1)
-        found = dict(in_order(lambda frame: (frame.stem, detector(frame.read())), TEST.frames))
-        saved.write_bytes(pickle.dumps(found))
+        found = zip(TEST.frames, detect_in_set(Screened(TEST), detector), strict=True)
+        saved.write_bytes(pickle.dumps({frame.stem: one for frame, one in found}))
     return pickle.loads(saved.read_bytes())
 
 

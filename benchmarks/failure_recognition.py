@@ -5,9 +5,8 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
-from harness import command, docs_figure, random_part
+from harness import command, docs_figure, mean_and_margin, random_part
 from kitti import fine_tune, split_by_drive
-from scipy import stats
 
 from oss_perception.evaluation.separation import WEIGHTED_SUM
 from oss_perception.report.plots import label
@@ -46,7 +45,7 @@ def false_removed(model, halves, seed):
 
 def margin(values):
     """A figure varies between random halves about as much as between new sets of the whole size."""
-    return values.std(axis=0, ddof=1) * stats.t.ppf(0.975, len(values) - 1)
+    return mean_and_margin(values)[1] * np.sqrt(len(values))
 
 
 domains = {"BDD100K": ("starter", bdd100k_halves), "KITTI": (fine_tune()[0], kitti_halves)}
