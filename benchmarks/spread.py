@@ -29,5 +29,5 @@ with tempfile.TemporaryDirectory() as scratch, docs_figure("spread", size=(8, 1.
         yticklabels=list(WAYS),
         xlabel="seconds into the drive",
         xlim=(-0.2, 15.5),
-        ylim=(2.6, -0.6),
+        ylim=(len(WAYS) - 0.4, -0.6),
     )
