@@ -107,6 +107,7 @@ def test_a_campaign_resumes_after_a_kill_and_trains_only_what_oss_keeps(
         "strategies": {"random": {"score": "random"}, "default": None, "guided": {"pick": "oss"}},
         "drop": {"round": 1, "keep": 2},
         "train": QUICK | {"input_size": [256, 384]},
+        "fine_tune_steps": 1,
     }
     (tmp_path / "plan.yaml").write_text(yaml.safe_dump(plan))
     mined = []
@@ -117,6 +118,7 @@ def test_a_campaign_resumes_after_a_kill_and_trains_only_what_oss_keeps(
         run("campaign", "plan.yaml", status=137)
     resumed = run("campaign", "plan.yaml").err
     assert "Round 0" not in resumed and resumed.count("Round 1") == 2
+    assert resumed.count("round0-start/weights") == 2 and resumed.count("step 0 of 1\n") == 2
     # The pool's seven unlabelled frames, once for all three strategies.
     assert len(mined) == 7
 

@@ -31,6 +31,7 @@ class Plan(Schema):
         drop: When to give up the strategies of low OSS, if ever.
         min_score: The lowest score that is mined. An early model is unsure of everything.
         train: The recipe of every model.
+        fine_tune_steps: Where set, a round's model goes on from the last one for this many steps.
     """
 
     pool: str
@@ -44,6 +45,7 @@ class Plan(Schema):
     min_score: float = Field(0.1, ge=0, lt=1)
     seed: int = Field(0, ge=0)
     train: Recipe = Recipe()
+    fine_tune_steps: int | None = Field(None, gt=0)
 
     @field_validator("strategies", mode="before")
     @classmethod
@@ -54,6 +56,14 @@ class Plan(Schema):
             if not re.fullmatch(r"\w[\w+.-]*", str(name)):
                 raise ValueError(f"{name!r} names a folder, so use letters, digits and _+.- only")
         return {str(name): parts or {} for name, parts in strategies.items()}
+
+    def recipe_after(self, last_model: Path) -> Recipe:
+        """How to train in the round after the one that made `last_model`."""
+        if not self.fine_tune_steps:
+            return self.train
+        # The last model's classes already have the labels' names.
+        changes = {"init": str(last_model), "steps": self.fine_tune_steps, "class_map": ()}
+        return self.train.model_copy(update=changes)
 
     @classmethod
     def read(cls, path: Path) -> "Plan":

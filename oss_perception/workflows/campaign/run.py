@@ -32,6 +32,7 @@ from oss_perception.store.writer import Limits, StoreWriter
 from oss_perception.support.files import require_vacant
 from oss_perception.support.parallel import in_order
 from oss_perception.support.progress import tracked
+from oss_perception.training.recipe import Recipe
 from oss_perception.training.train import train
 from oss_perception.workflows.campaign.plan import Plan
 from oss_perception.workflows.campaign.state import START, State, Step
@@ -103,6 +104,10 @@ class Campaign:
             ious=COCO_IOUS,
         )
 
+    def _recipe(self, step: Step) -> Recipe:
+        last = self._step(step.strategy, step.round - 1) if step.round else None
+        return self._plan.recipe_after(self._model_folder(last)) if last else self._plan.train
+
     def _train(self, step: Step) -> None:
         if step.dropped or step.ap50 is not None:
             return
@@ -112,7 +117,7 @@ class Campaign:
         if not self._model_folder(step).exists():
             started = time.monotonic()
             frames = (self._pool.frames[index] for index in step.frames)
-            train([self._pool.with_frames(frames)], self._model_folder(step), self._plan.train)
+            train([self._pool.with_frames(frames)], self._model_folder(step), self._recipe(step))
             step = step.model_copy(update={"training_seconds": time.monotonic() - started})
             self._save(step)
         found = average_precision(self._evidence(self._model_folder(step)))
