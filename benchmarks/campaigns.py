@@ -1,16 +1,16 @@
 """The active-learning experiment that three benchmarks read: `campaigns.py [SEED...]` runs it.
 
 Each seed is a `campaign` of one round on `bdd100k:train`, and one more model with twice the random
-frames. Every model is trained alike, from an ImageNet backbone. It is meant for a GPU, on which
-several seeds can run at once.
+frames. A seed takes a core for most of an hour, and several can run at once.
 """
 
-import json
+import logging
 import sys
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
-from harness import EXPERIMENTS, data_folder
+from harness import EXPERIMENTS, data_folder, with_only
 
 from oss_perception import Detections, Detector
 from oss_perception.datasets.matching import match
@@ -20,120 +20,129 @@ from oss_perception.io.labelled import LabelledSet
 from oss_perception.io.labels import read_labels
 from oss_perception.selection.strategies import Strategy
 from oss_perception.training.recipe import Recipe
+from oss_perception.training.train import train
 from oss_perception.workflows.campaign import campaign
 from oss_perception.workflows.campaign.plan import Plan
+from oss_perception.workflows.campaign.state import START, State
 from oss_perception.workflows.evidence import detect_in_set
 
-SEEDS = range(8)
-START, RANDOM, TWICE, PAPER, OURS = "start", "random", "random-twice", "paper", "ours"
+SEEDS = range(4)
+RANDOM, TWICE, PAPER, OURS = "random", "random-twice", "paper", "ours"
 STRATEGIES = {
     RANDOM: Strategy(score="random"),
     PAPER: Strategy(score="entropy", calibrated=True, balanced=True, aggregate="max"),
     OURS: Strategy(),
 }
-ARMS = (START, RANDOM, TWICE, PAPER, OURS)
-SHARE = 0.1
-# Equal steps for every model, so that only its frames differ.
-TRAINING = {"input_size": (384, 640), "steps": 800, "batch_size": 64, "int8": False}
+ARMS = (RANDOM, TWICE, PAPER, OURS)
 MEASURES = ("people", "mean of six classes")
+# `train` treats a class with few boxes differently, so the rare ones would set the arms apart.
 COMMON = ("person", "car", "traffic light", "traffic sign", "truck", "bus")
-BDD100K = data_folder() / "bdd100k"
-POOL, VAL, TEST = (read_labels(f"{BDD100K}:{split}") for split in ("train", "val", "test"))
+SETS = {
+    split: str(with_only(COMMON, f"{data_folder()}/bdd100k:{split}", f"common-{split}"))
+    for split in ("train", "val", "test")
+}
+POOL, VAL, TEST = map(read_labels, SETS.values())
+_FURTHER_FRAMES = 1500
+_COLUMNS = ("xyxy", "class_id", "score")
 
 
-def _measures(labelled, found):
-    """AP50 for each of MEASURES."""
-    by_class = average_precision(match(labelled, found, iou=0.5, min_score=1, ious=[0.5])).classes
-    common = [by_class[name].ap50 for name in COMMON if name in by_class]
-    return np.array([by_class["person"].ap50 if "person" in by_class else np.nan, np.mean(common)])
+def measures(labelled, found):
+    """AP50 for each of MEASURES. `found` has the boxes of at least these frames, by their stems."""
+    boxes = [found[frame.stem] for frame in labelled.frames]
+    by_class = average_precision(match(labelled, boxes, iou=0.5, min_score=1, ious=[0.5])).classes
+    ap50 = {name: by_class[name].ap50 for name in COMMON if name in by_class}
+    return np.array([ap50.get("person", np.nan), np.mean(list(ap50.values()))])
 
 
 @dataclass
 class Run:
-    """A model's training frames, its MEASURES on `val`, and its boxes on `test` by frame."""
+    """A model's folder, and the frames that it was trained on."""
 
+    model: Path
     labelled: LabelledSet
-    on_val: np.ndarray
-    found: dict
-
-    @classmethod
-    def read(cls, path):
-        saved = np.load(path)
-        parts = (
-            np.split(saved[name], saved["ends"][:-1]) for name in ("xyxy", "class_id", "score")
-        )
-        found = {
-            frame.stem: Detections(*columns, POOL.class_names)
-            for frame, *columns in zip(TEST.frames, *parts, strict=True)
-        }
-        return cls(
-            POOL.with_frames(POOL.frames[n] for n in saved["frames"]), saved["on_val"], found
-        )
 
     @property
     def boxes(self):
         return sum(len(frame.labels) for frame in self.labelled.frames)
 
-    def on_test(self, part=TEST):
-        return _measures(part, [self.found[frame.stem] for frame in part.frames])
+    def found_in(self, labelled):
+        """The model's boxes by the frames' stems. They are saved beside it for the next call."""
+        path = self.model.with_name(f"{self.model.name}-{labelled.frames_digest()}.npz")
+        if not path.exists():
+            detector = Detector.load(self.model, min_score=AP_MIN_SCORE, threads=1)
+            found = detect_in_set(Screened(labelled), detector)
+            pooled = Detections.concatenate(found)
+            ends = np.cumsum([len(one) for one in found])
+            np.savez(path, ends=ends, **{name: getattr(pooled, name) for name in _COLUMNS})
+        saved = np.load(path)
+        parts = (np.split(saved[name], saved["ends"][:-1]) for name in _COLUMNS)
+        return {
+            frame.stem: Detections(*columns, COMMON)
+            for frame, *columns in zip(labelled.frames, *parts, strict=True)
+        }
+
+    def measured_on(self, labelled):
+        return measures(labelled, self.found_in(labelled))
 
 
-def _run_file(seed, arm):
-    return EXPERIMENTS / "selection" / f"{seed}-{arm}.npz"
-
-
-def _record(seed, arm, model, frames):
-    detector = Detector.load(model, backend="onnxruntime", min_score=AP_MIN_SCORE, threads=1)
-    on_val, on_test = (detect_in_set(Screened(split), detector) for split in (VAL, TEST))
-    pooled = Detections.concatenate(on_test)
-    np.savez_compressed(
-        _run_file(seed, arm),
-        frames=frames,
-        on_val=_measures(VAL, on_val),
-        ends=np.cumsum([len(one) for one in on_test]),
-        **{name: getattr(pooled, name) for name in ("xyxy", "class_id", "score")},
+def plan_of(seed):
+    return Plan(
+        pool=SETS["train"],
+        validation=SETS["val"],
+        output=str(EXPERIMENTS / "selection" / f"campaign-{seed}"),
+        strategies=STRATEGIES,
+        rounds=1,
+        start_share=0.05,
+        round_share=0.05,
+        seed=seed,
+        train=Recipe(input_size=(384, 640), steps=1200, int8=False, seed=100 + seed),
+        # Equal steps for every arm, so that only its frames differ.
+        fine_tune_steps=600,
     )
 
 
 def run_seed(seed):
-    from oss_perception.training.train import train
-
-    folder = EXPERIMENTS / "selection" / f"campaign-{seed}"
-    recipe = Recipe(**TRAINING, seed=seed)
-    plan = Plan(
-        pool=f"{BDD100K}:train",
-        validation=f"{BDD100K}:val",
-        output=str(folder),
-        strategies=STRATEGIES,
-        rounds=1,
-        start_share=SHARE,
-        round_share=SHARE,
-        seed=seed,
-        train=recipe,
-    )
-    campaign(plan)
-    steps = json.loads((folder / "campaign.json").read_text())["steps"]
-    frames = {step["strategy"]: step["frames"] for step in steps}
+    """The runs of the start and of each arm. What is not trained yet is trained now."""
+    plan = plan_of(seed)
+    folder = Path(plan.output)
+    models = {name: folder / "models" / f"round1-{name}" for name in ARMS}
+    models[START] = folder / "models" / f"round0-{START}"
+    if not models[TWICE].exists():
+        campaign(plan)
+    frames = {step.strategy: step.frames for step in State.read(folder / "campaign.json").steps}
     # The random arm's frames and as many again, so that the two differ in nothing else.
     rest = np.setdiff1d(np.arange(len(POOL.frames)), frames[RANDOM])
     more = np.random.default_rng(seed).permutation(rest)[: len(frames[RANDOM]) - len(frames[START])]
-    frames[TWICE] = sorted([*frames[RANDOM], *more.tolist()])
-    models = {arm: folder / "models" / f"round{int(arm != START)}-{arm}" for arm in ARMS}
+    frames[TWICE] = sorted([*frames[RANDOM], *more])
+    runs = {
+        name: Run(model, POOL.with_frames(POOL.frames[index] for index in frames[name]))
+        for name, model in models.items()
+    }
     if not models[TWICE].exists():
-        twice = POOL.with_frames(POOL.frames[index] for index in frames[TWICE])
-        train([Screened(twice).labelled], models[TWICE], recipe)
-    for arm in ARMS:
-        _record(seed, arm, models[arm], frames[arm])
+        screened = Screened(runs[TWICE].labelled).labelled
+        train([screened], models[TWICE], plan.recipe_after(models[START]))
+    return runs
 
 
 def campaign_runs():
-    """Each run by its seed and arm. Seeds that have not run yet run now."""
-    for seed in SEEDS:
-        if not _run_file(seed, ARMS[-1]).exists():
-            run_seed(seed)
-    return {(seed, arm): Run.read(_run_file(seed, arm)) for seed in SEEDS for arm in ARMS}
+    """Each run by its seed and its name."""
+    return {(seed, name): run for seed in SEEDS for name, run in run_seed(seed).items()}
+
+
+def sets_to_report_on():
+    """`test`, and a sample of the SET that the command line names, if any.
+
+    The few people and buses of `test` make its AP noisy, which a larger unseen set cures.
+    """
+    sets = {"test": TEST}
+    for spec in sys.argv[1:]:
+        whole = read_labels(str(with_only(COMMON, spec, f"common-{Path(spec).name}")))
+        sample = np.random.default_rng(0).permutation(len(whole.frames))[:_FURTHER_FRAMES]
+        sets[Path(spec).name] = whole.with_frames(whole.frames[index] for index in sorted(sample))
+    return sets
 
 
 if __name__ == "__main__":
+    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(message)s")
     for seed in map(int, sys.argv[1:] or SEEDS):
         run_seed(seed)

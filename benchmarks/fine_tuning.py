@@ -7,32 +7,16 @@ that the frames are full of cars that nobody labelled.
 import json
 import sys
 import tempfile
-from dataclasses import replace
 from pathlib import Path
 
-import numpy as np
-from harness import EXPERIMENTS, command, data_folder, print_machine
+from harness import command, data_folder, print_machine, with_only
 from kitti import fine_tune
-
-from oss_perception.io.labels import coco, read_labels
 
 CLASS_MAP = "Pedestrian=person"
 SHOWN = {
     "kitti:val": ("pedestrian", "cyclist", "car"),
     "bdd100k:test": ("pedestrian", "car", "truck", "bus", "traffic light", "traffic sign"),
 }
-
-
-def people_only():
-    folder = EXPERIMENTS / "kitti-people"
-    if not folder.exists():
-        whole = read_labels(f"{data_folder()}/kitti:train")
-        frames = [frame.select(np.array(frame.labels) == "Pedestrian") for frame in whole.frames]
-        folder.mkdir(parents=True)
-        (folder / "images").symlink_to(frames[0].image.parent)
-        frames = [replace(frame, name=frame.image.name) for frame in frames]
-        coco.write(replace(whole, class_names=("Pedestrian",), frames=frames), folder)
-    return folder
 
 
 def report(title, model):
@@ -61,6 +45,7 @@ def report(title, model):
 print_machine()
 steps = int(sys.argv[1]) if sys.argv[1:] else None
 report("the starter", "starter")
-for title, labels in (("all labels", None), ("people alone", people_only())):
+people_only = with_only(("Pedestrian",), f"{data_folder()}/kitti:train", "kitti-people")
+for title, labels in (("all labels", None), ("people alone", people_only)):
     model, seconds = fine_tune(steps, labels)
     report(f"{title}, {seconds:.0f} s", model)

@@ -6,6 +6,7 @@ import subprocess
 import sys
 import time
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 import cv2
@@ -15,6 +16,7 @@ from matplotlib.figure import Figure
 from scipy import stats
 
 from oss_perception.errors import EXIT_CHECK_FAILED
+from oss_perception.io.labels import coco, read_labels
 from oss_perception.report.plots import STYLE
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -136,3 +138,16 @@ def random_part(split, share, seed):
         options = ["--share", share, "--tries", 1, "--seed", seed]
         command("subset", whole, "--reference", whole, *options, "-o", part)
     return part
+
+
+def with_only(classes, spec, name):
+    """The folder, called `name`, of a copy of the SET `spec` with only the labels of `classes`."""
+    folder = EXPERIMENTS / name
+    if not folder.exists():
+        whole = read_labels(spec)
+        frames = [frame.select(np.isin(frame.labels, classes)) for frame in whole.frames]
+        folder.mkdir(parents=True)
+        (folder / "images").symlink_to(frames[0].image.parent)
+        frames = [replace(frame, name=frame.image.name) for frame in frames]
+        coco.write(replace(whole, class_names=classes, frames=frames), folder)
+    return folder

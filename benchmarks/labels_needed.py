@@ -1,71 +1,108 @@
-"""What each way of selecting gains, and how many random labels gain as much."""
+"""What each way of selecting gains, and how many random labels gain as much.
+
+`labels_needed.py [SET]` reports on `val`, `test` and any further SET, and draws the last of them.
+"""
+
+from itertools import product
 
 import numpy as np
-from campaigns import ARMS, MEASURES, OURS, PAPER, RANDOM, SEEDS, START, TWICE, Run, campaign_runs
+from campaigns import (
+    ARMS,
+    COMMON,
+    MEASURES,
+    OURS,
+    PAPER,
+    RANDOM,
+    SEEDS,
+    START,
+    TWICE,
+    VAL,
+    campaign_runs,
+    sets_to_report_on,
+)
 from harness import docs_figure, mean_and_margin, with_margin
 
-RANDOM_ARMS = (START, RANDOM, TWICE)
+NAMES = {
+    RANDOM: "random",
+    TWICE: "random, twice the frames",
+    PAPER: "the paper's best",
+    OURS: "ours",
+}
 runs = campaign_runs()
-draws = np.random.default_rng(0).integers(len(SEEDS), size=(4000, len(SEEDS)))
 
 
 def by_arm(measure):
-    """For each arm, (seeds, ...)."""
-    return {arm: np.array([measure(runs[seed, arm]) for seed in SEEDS]) for arm in ARMS}
+    """For the start and each arm, (seeds, ...)."""
+    return {arm: np.array([measure(runs[seed, arm]) for seed in SEEDS]) for arm in (START, *ARMS)}
 
 
-def worth(ap50, labels, arm, seeds):
-    """The random labels that gain what the arm's do, over its own. Infinite beyond the last."""
-    curve = np.maximum.accumulate([ap50[one][seeds].mean() for one in RANDOM_ARMS])
-    added = {one: (labels[one] - labels[START])[seeds].mean() for one in ARMS}
-    needed = np.interp(
-        ap50[arm][seeds].mean(), curve, [added[one] for one in RANDOM_ARMS], right=np.inf
-    )
-    return needed / added[arm]
+def worth(ap50, arm):
+    """The batches of random frames that gain as much as the arm's one, with a 95% interval.
+
+    The line through the two random arms gives the AP50 of any number of batches. The interval
+    holds each number that a paired t-test over the seeds can't tell from the arm (Fieller's).
+    """
+    lead, doubling = (ap50[one] - ap50[RANDOM] for one in (arm, TWICE))
+    batches = np.linspace(0, 10, 1001)
+    mean, margin = mean_and_margin(lead[:, None] - np.outer(doubling, batches - 1))
+    possible = batches[np.abs(mean) <= margin]
+    high = np.inf if batches[-1] in possible else possible.max(initial=0)
+    return np.array([1 + lead.mean() / doubling.mean(), possible.min(initial=high), high])
 
 
 def report(ap50):
-    for arm in ARMS:
-        print(f"  {arm:<13} {with_margin(ap50[arm])}", end="")
-        print(f", less random {with_margin(ap50[arm] - ap50[RANDOM])}", end="")
-        print(f", less twice random {with_margin(ap50[arm] - ap50[TWICE])}")
+    print(f"  {START:<25} {with_margin(ap50[START])}")
+    for arm, name in NAMES.items():
+        print(
+            f"  {name:<25} {with_margin(ap50[arm])}, less random "
+            f"{with_margin(ap50[arm] - ap50[RANDOM])}, less twice random "
+            f"{with_margin(ap50[arm] - ap50[TWICE])}"
+        )
     print(f"  ours less the paper's {with_margin(ap50[OURS] - ap50[PAPER])}")
     for arm in (PAPER, OURS):
-        for unit, labels in costs.items():
-            resampled = [worth(ap50, labels, arm, seeds) for seeds in draws]
-            low, high = np.quantile(resampled, [0.025, 0.975], method="nearest")
-            whole = worth(ap50, labels, arm, np.arange(len(SEEDS)))
-            print(f"  by {unit}, {arm} is worth {whole:.2f} random ones ({low:.2f} to {high:.2f})")
+        for unit, added in costs.items():
+            times, low, high = worth(ap50, arm) * added[RANDOM] / added[arm]
+            print(f"  {NAMES[arm]}: a {unit} is worth {times:.1f} random ({low:.1f} to {high:.1f})")
 
 
-def draw(axes, ap50, labels):
-    x = [labels[arm].mean() for arm in RANDOM_ARMS]
-    mean, margin = np.transpose([mean_and_margin(ap50[arm]) for arm in RANDOM_ARMS])
-    axes.errorbar(x, mean, margin, marker="o", capsize=3, label="random")
-    for arm, name in ((PAPER, "the paper's best"), (OURS, "ours")):
-        mean, margin = mean_and_margin(ap50[arm])
-        axes.errorbar(labels[arm].mean(), mean, margin, marker="s", capsize=3, label=name)
+def draw(axes, ap50, added):
+    """Each arm's lead over the random one of its seed."""
+    for arms, marker in (((RANDOM, TWICE), "o"), ((PAPER,), "^"), ((OURS,), "s")):
+        mean, margin = np.transpose([mean_and_margin(ap50[arm] - ap50[RANDOM]) for arm in arms])
+        x = [added[arm] for arm in arms]
+        axes.errorbar(x, mean, margin, marker=marker, capsize=3, label=NAMES[arms[0]])
+
+
+def mean_added(count):
+    counts = by_arm(count)
+    return {arm: np.mean(counts[arm] - counts[START], axis=0) for arm in ARMS}
+
+
+def boxes_by_class(run):
+    return [sum(frame.labels.count(name) for frame in run.labelled.frames) for name in COMMON]
 
 
 costs = {
-    "frame": by_arm(lambda run: len(run.labelled.frames)),
-    "box": by_arm(lambda run: run.boxes),
+    "frame": mean_added(lambda run: len(run.labelled.frames)),
+    "box": mean_added(lambda run: run.boxes),
 }
-people = by_arm(lambda run: sum(frame.labels.count("person") for frame in run.labelled.frames))
-for arm in ARMS:
+for arm, counts in mean_added(boxes_by_class).items():
+    listed = ", ".join(f"{name} {count:.0f}" for name, count in zip(COMMON, counts, strict=True))
     print(
-        f"{arm}: {costs['frame'][arm].mean():.0f} frames, {costs['box'][arm].mean():.0f} boxes,",
-        end=" ",
+        f"{NAMES[arm]} adds {costs['frame'][arm]:.0f} frames and {counts.sum():.0f} boxes: {listed}"
     )
-    print(f"{people[arm].mean():.0f} people")
-splits = {"val": by_arm(lambda run: run.on_val), "test": by_arm(Run.on_test)}
-with docs_figure("labels_needed", panels=2 * len(MEASURES), size=(11, 3)) as panels:
-    for index, measure in enumerate(MEASURES):
-        for split, measured in splits.items():
-            print(f"\nAP50 on {split}, {measure}")
-            ap50 = {arm: values[:, index] for arm, values in measured.items()}
-            report(ap50)
-        for axes, unit, name in zip(panels[2 * index :], costs, ("frames", "boxes"), strict=False):
-            draw(axes, ap50, costs[unit])
-            axes.set(xlabel=f"labelled {name}", ylabel=f"AP50, {measure}")
+for title, labelled in ({"val": VAL} | sets_to_report_on()).items():
+    measured = by_arm(lambda run, labelled=labelled: run.measured_on(labelled))
+    by_measure = {
+        measure: {arm: values[:, index] for arm, values in measured.items()}
+        for index, measure in enumerate(MEASURES)
+    }
+    for measure, ap50 in by_measure.items():
+        print(f"\nAP50 on {title}, {measure}")
+        report(ap50)
+with docs_figure("labels_needed", panels=len(costs) * len(MEASURES), size=(11, 3)) as panels:
+    views = product(by_measure.items(), zip(costs.values(), ("frames", "boxes"), strict=True))
+    for axes, ((measure, ap50), (added, units)) in zip(panels, views, strict=True):
+        draw(axes, ap50, added)
+        axes.set(xlabel=f"{units} added", ylabel="AP50 over random", title=measure)
     axes.figure.legend(*axes.get_legend_handles_labels(), loc="outside upper center", ncols=3)

@@ -3,7 +3,7 @@
 import tempfile
 
 import numpy as np
-from campaigns import BDD100K, TEST, campaign_runs
+from campaigns import SETS, TEST, campaign_runs, measures
 from harness import command, docs_figure, with_margin
 from scipy import stats
 
@@ -11,12 +11,12 @@ from oss_perception.io.labels import read_labels
 from oss_perception.report.plots import label
 
 SUBSETS = 30
-runs = campaign_runs()
+boxes = [run.found_in(TEST) for run in campaign_runs().values()]
 
 
 def ap50(labelled):
     """Each model's mean over the common classes."""
-    return [run.on_test(labelled)[1] for run in runs.values()]
+    return [measures(labelled, found)[1] for found in boxes]
 
 
 def agreement(labelled):
@@ -25,7 +25,7 @@ def agreement(labelled):
 
 def by_oss(seed):
     with tempfile.TemporaryDirectory() as scratch:
-        whole = f"{BDD100K}:test"
+        whole = SETS["test"]
         command("subset", whole, "--reference", whole, "--seed", seed, "-o", f"{scratch}/subset")
         picked = {frame.stem for frame in read_labels(f"{scratch}/subset").frames}
     return TEST.with_frames(frame for frame in TEST.frames if frame.stem in picked)
