@@ -15,6 +15,7 @@ import pytest
 from support import observation, scene, stamped, write_bag
 
 from oss_perception.errors import PerceptionError
+from oss_perception.filtering.policy import Policy
 from oss_perception.io.provenance import Provenance
 from oss_perception.selection import export
 from oss_perception.selection.choose import Request
@@ -103,6 +104,23 @@ def test_after_a_raise_mine_reads_a_finished_recording_again(run, tmp_path):
     assert "holds 4" not in run("mine", *options, "--max-gb", 2e-5).out
     assert "holds 4 of 4" in run("mine", *options, "--max-gb", 1).out
     assert "resize" in run("mine", *options, "--max-gb", 0.5, status=1).err
+
+
+def test_going_back_to_an_earlier_policy_or_model_mines_a_recording_again(run, tmp_path):
+    write_bag(tmp_path / "bag", stamped(map(scene, range(2))))
+    write_bag(tmp_path / "bag2", stamped(map(scene, range(2, 4))))
+    policy = Policy.load()
+    protected = [rule.model_copy(update={"protected": True}) for rule in policy.classes]
+    policy.model_copy(update={"classes": tuple(protected)}).write(tmp_path / "other.json")
+    options = ["--store", "store", "--min-free-gb", 0]
+    found = "SELECT id, source, objects FROM frames ORDER BY id"
+    run("mine", "bag", "bag2", *options)
+    first = query(tmp_path / "store", found)
+    run("mine", "bag", *options, "--policy", "other.json")
+    assert query(tmp_path / "store", found) != first
+    assert "bag2 is already in the store" in run("mine", "bag", "bag2", *options).err
+    assert query(tmp_path / "store", found) == first
+    assert "bag is already in the store" in run("mine", "bag", *options).err
 
 
 def test_mine_counts_one_image_in_digits_and_clears_the_parts_of_a_killed_run(run, fill, tmp_path):

@@ -193,9 +193,9 @@ class Store:
         rows = self._added_rows("evidence", "SELECT id FROM evidence WHERE promise = ?", promise)
         return [frame_id for (frame_id,) in rows]
 
-    def is_finished(self, recording: str) -> bool:
-        """Whether mining the recording of this key again would add nothing."""
-        return bool(self._rows("SELECT 1 FROM finished WHERE recording = ?", recording))
+    def is_finished(self, recording: str, key: str) -> bool:
+        """Whether the job of this key would add nothing, on the recording of this name."""
+        return bool(self._rows("SELECT 1 FROM finished WHERE recording = ?", f"{recording}/{key}"))
 
     def size(self) -> StoreSize:
         """The bytes in use, and the limit."""

@@ -28,6 +28,7 @@ _TABLES = (
     """CREATE TABLE exports (
         id INTEGER PRIMARY KEY, batch TEXT, signature BLOB, stamp_ns INTEGER,
         role TEXT, timeline INTEGER, time_ns INTEGER)""",
+    # Each is a recording's name, a slash and the key of the job that mined it.
     "CREATE TABLE finished (recording TEXT PRIMARY KEY)",
 )
 # A store may lack these until it is opened for writing, and they then count as empty.

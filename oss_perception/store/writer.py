@@ -128,10 +128,10 @@ class StoreWriter(Store):
                     _add_source(sql, source)
                     Pools(sql).add_seen(frame_id, source.key, crops)
 
-    def mark_finished(self, recording: str) -> None:
-        """Note that a recording is mined whole, under a key that `is_finished` will be asked."""
+    def mark_finished(self, recording: str, key: str) -> None:
+        """Note that a job has mined a recording whole. That holds until a frame is replaced."""
         with self._database.transaction("IMMEDIATE") as sql:
-            sql.execute("INSERT OR IGNORE INTO finished VALUES (?)", [recording])
+            sql.execute("INSERT OR IGNORE INTO finished VALUES (?)", [f"{recording}/{key}"])
 
     def mark_exported(self, exports: Sequence[Export], batch: str) -> None:
         """Note a batch's frames. They become the least useful, and give their room to new ones."""
@@ -191,11 +191,18 @@ def _add_source(sql: sqlite3.Connection, source: Source) -> None:
         sql.execute("INSERT INTO sources VALUES (?, ?)", [source.key, source.model_dump_json()])
 
 
+def _mark_unfinished(sql: sqlite3.Connection, recording: str) -> None:
+    """The range holds all that starts with the name and a slash, since 0 follows / in ASCII."""
+    bounds = [f"{recording}/", f"{recording}0"]
+    sql.execute("DELETE FROM finished WHERE recording > ? AND recording < ?", bounds)
+
+
 def _offer_frame(sql: sqlite3.Connection, record: Record, jpeg: Callable[[], bytes]) -> bool:
     """Store the frame if a pool takes it, in place of another model's description of it."""
     pools = Pools(sql)
-    if sql.execute("SELECT 1 FROM frames WHERE id = ?", [record.id]).fetchone():
+    if old := sql.execute("SELECT recording FROM frames WHERE id = ?", [record.id]).fetchone():
         pools.remove_frame(record.id)
+        _mark_unfinished(sql, *old)
     # A migrated store had to guess some timelines. An export must stay with its neighbours.
     is_exported = sql.execute(
         "UPDATE exports SET timeline = ?, time_ns = ? WHERE id = ?",

@@ -12,6 +12,7 @@ from oss_perception.core.detections import Detections
 from oss_perception.core.frame import Frame
 from oss_perception.errors import PerceptionError
 from oss_perception.io.recorded_detections import RecordedDetections
+from oss_perception.io.recordings import recording_name
 from oss_perception.store.database import is_store
 from oss_perception.store.miner import Miner, Ranking
 from oss_perception.store.reader import Store
@@ -68,7 +69,8 @@ def mine(
 
     Args:
         pipeline: The detector and the filter.
-        recordings: Bags, videos, images or folders of images. Those mined before are passed over.
+        recordings: Bags, videos, images or folders of images. One is passed over if the store
+            has what this pipeline found in it.
         folder: The store's. It is made if missing.
         limits: The room that the store may take. Unset, it keeps its own limit.
         topic: The camera, where a bag has several.
@@ -107,7 +109,7 @@ def _run_unfinished(jobs: Sequence[MineJob], store: StoreWriter, fleet: Fleet) -
     keys = {job.recording: job.key() for job in jobs}
     unfinished = []
     for job in jobs:
-        if store.is_finished(keys[job.recording]):
+        if store.is_finished(recording_name(job.recording), keys[job.recording]):
             _log.info("%s is already in the store", job.recording)
         else:
             unfinished.append(job)
@@ -118,7 +120,7 @@ def _run_unfinished(jobs: Sequence[MineJob], store: StoreWriter, fleet: Fleet) -
         outcomes = fleet.map(MineJob.run, unfinished)
     for job, outcome in outcomes:
         if not isinstance(outcome, PerceptionError):
-            store.mark_finished(keys[job.recording])
+            store.mark_finished(recording_name(job.recording), keys[job.recording])
         yield job.recording, outcome
 
 

@@ -7,7 +7,7 @@ from oss_perception.io.encodings import frame_from_message
 from oss_perception.io.recordings.bags import Bag, Message, bag_files
 from oss_perception.io.recordings.camera_topic import CameraTopic
 from oss_perception.io.recordings.image_files import ImageFiles, is_still_image
-from oss_perception.io.recordings.recording import Recording, recording_digest
+from oss_perception.io.recordings.recording import Recording, recording_digest, recording_name
 from oss_perception.support.files import require_path
 
 __all__ = [
@@ -18,6 +18,7 @@ __all__ = [
     "frame_from_message",
     "open_recording",
     "recording_digest",
+    "recording_name",
 ]
 
 

@@ -33,7 +33,7 @@ class Recording(ABC):
 
     def __init__(self, path: Path, expected_frames: int | None, has_stamps: bool = True) -> None:
         self.path = path
-        self.name = as_text(path.resolve().name)
+        self.name = recording_name(path)
         self.expected_frames = expected_frames
         self.has_stamps = has_stamps
         self.refused = 0
@@ -75,6 +75,11 @@ def _one_ahead(items: Iterator[_Item]) -> Iterator[_Item]:
         while (item := ahead.result()) is not None:
             ahead = decoder.submit(next, items, None)
             yield item
+
+
+def recording_name(path: Path) -> str:
+    """What frames and stores know the recording at this path by."""
+    return as_text(path.resolve().name)
 
 
 def recording_digest(path: Path, *settings: object) -> str:
