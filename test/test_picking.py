@@ -299,6 +299,19 @@ def test_no_recording_gives_more_than_its_most(run, three_recordings, tmp_path, 
     assert recordings == {"a": 2, "b": 2, "c": 2}
 
 
+@pytest.mark.parametrize("name", ["/data/{day}/data#{number}", "/data/{day}/data/{number}.jpg"])
+def test_recordings_of_one_name_each_have_their_own_most(run, tmp_path, name):
+    frames = [
+        replace(one, recording="data", name=name.format(day="ab"[number // 4], number=number))
+        for number, one in enumerate(stills(8, step=5))
+    ]
+    mine(tmp_path / "store", frames, [found(("person", 0.6, 10))] * 8)
+    options = ["-n", 8, "--max-per-recording", 2, "--random-share", 0, "-o", "batch"]
+    assert "taken under --max-per-recording" in run("select", "store", *options).err
+    days = Counter(one["frame"].split("/")[2] for one in manifest(tmp_path / "batch"))
+    assert days == {"a": 2, "b": 2}
+
+
 def test_rejected_frames_are_replaced_and_never_come_back(run, three_recordings, tmp_path):
     options = ["-n", 4, "--max-per-recording", 2, "--format", "yolo", "--random-share", 0]
     run("select", "store", *options, "-o", "old")

@@ -103,9 +103,11 @@ def write_images(frames: Sequence[LabelledFrame], folder: Path) -> None:
 
 def _shortfalls(frames: Sequence[BatchFrame], request: Request) -> Iterator[str]:
     if len(frames) < request.count:
+        limits = {"--focus": request.focus, "--max-per-recording": request.max_per_recording}
+        options = " and ".join(option for option, value in limits.items() if value)
         yield (
             f"asked for {request.count} frames, but only {len(frames)} new, distinct ones could "
-            "be taken"
+            f"be taken{f' under {options}' if options else ''}"
         )
     roles = Counter(frame.role for frame in frames)
     drawn = sum(frame.random for frame in frames)

@@ -36,7 +36,7 @@ class StoreSize(NamedTuple):
 
 
 class ObjectChunk(NamedTuple):
-    """N frames of one source: (N,) ids, moments and recordings, and each frame's packed rows."""
+    """N frames of one source: (N,) ids, moments, packed rows and the paths of their recordings."""
 
     source: Source
     ids: Ints
@@ -159,12 +159,14 @@ class Store:
             yield chunk._replace(objects=chunk.source.packed_totals(chunk.objects))
 
     def _object_chunks(self, packed: str) -> Iterator[ObjectChunk]:
-        for rows in self._frame_chunks(f"id, timeline, time_ns, {packed}, recording, source"):
+        columns = f"id, timeline, time_ns, {packed}, recording, name, source"
+        for rows in self._frame_chunks(columns):
             for key in dict.fromkeys(row[-1] for row in rows):
                 own_rows = (row for row in rows if row[-1] == key)
-                *numbers, objects, recordings, _ = zip(*own_rows, strict=True)
+                *numbers, objects, recordings, names, _ = zip(*own_rows, strict=True)
                 ids, timeline, time_ns = np.array(numbers, np.int64)
-                yield ObjectChunk(self.source(key), ids, timeline, time_ns, objects, recordings)
+                paths = list(map(_recording_path, recordings, names))
+                yield ObjectChunk(self.source(key), ids, timeline, time_ns, objects, paths)
 
     def seen(self, most: int) -> SeenSample:
         """A uniform sample of up to `most` of the frames seen, stored or not."""
@@ -268,6 +270,14 @@ class Store:
                 if record.id not in rejected
             ]
             return LabelledSet(str(self.folder), self.class_names(), frames, "store")
+
+
+def _recording_path(recording: str, frame_name: str) -> str:
+    """Tells `monday/front.mp4` from `tuesday/front.mp4`, as far as a frame's name has its path."""
+    path, mark, number = frame_name.rpartition("#")
+    if mark and number.isdecimal():
+        return path
+    return f"{frame_name.rpartition(f'/{recording}/')[0]}/{recording}"
 
 
 def _role(use: int, in_reservoir: bool) -> Role:
