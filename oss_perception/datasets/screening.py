@@ -175,7 +175,10 @@ class Screened:
     def _without(
         self, seen: set[LabelledFrame], near: set[LabelledFrame], by_whom: str, harm: str
     ) -> "Screened":
-        beside = f"taken within seconds of those that {by_whom}, {harm} ({_SPLIT_BY_DRIVE})"
+        beside = (
+            f"that look like or were taken within seconds of those that {by_whom}, {harm} "
+            f"({_SPLIT_BY_DRIVE})"
+        )
         if near and len(seen | near) == len(self.labelled.frames):
             raise NoFramesLeft(f"{self.labelled.name}: it has only frames {beside}")
         self.leave_out(seen.__contains__, f"that {by_whom}, {harm}")
