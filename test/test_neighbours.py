@@ -62,10 +62,11 @@ def test_of_one_drive_only_five_seconds_are_lost():
     assert remaining(video[10:], video[:10]) == names_of(video[59:])
 
 
-def test_the_warning_does_not_blame_time_alone(caplog):
+def test_the_warning_does_not_blame_time_alone():
     stamped = frames_of([f"{1_700_000_000 + second}.000.jpg" for second in (0, 1, 60)])
-    remaining(stamped[1:], stamped[:1])
-    assert "1 of 2 frames that look like or were taken within seconds" in caplog.text
+    summary = SUMMARY.model_copy(update={"frame_ids": Appearances().frame_ids(stamped[:1])})
+    (note,) = Screened(LabelledSet("test", (), stamped[1:])).without_fitted(summary).notes
+    assert "1 of 2 frames that look like or were taken within seconds" in note
 
 
 def test_a_stated_drive_with_no_order_is_lost_whole():
