@@ -169,6 +169,14 @@ def test_the_policy_is_the_models_and_the_detector_lists_the_weak_boxes_too(warn
     assert "min_score is lowered" in warnings.text
 
 
+def test_the_logger_takes_the_filters_policy_since_the_model_may_have_none(config):
+    in_file = config(section("/**/filter", policy="starter"))
+    for given in ({"camera_policies": "starter"}, {"config": in_file}):
+        assert plan_nodes(Request({"model": "unfitted"} | given))["logger"]["policy"] == "starter"
+    own = config(section("/**/logger", policy="own.json"))
+    assert plan(config=own)["logger"]["policy"] == "own.json"
+
+
 @pytest.mark.parametrize("extra", [{}, {"config": str(EXAMPLE_CONFIG)}])
 def test_behind_another_detector_ours_only_watches(extra):
     nodes = plan_nodes(Request(OTHER_DETECTOR | extra))

@@ -109,7 +109,7 @@ def plan_nodes(request: Request) -> Plan:
     _share_cameras(settings)
     _chain_behind_filter(settings)
     plan = {node: _validate(node, values) for node, values in settings.items()}
-    _default_to_models_policy(plan)
+    _default_policies(plan)
     if value_of(plan, "filter", "detection_topics"):
         _use_another_detector(plan, request.defaults.get("model"))
     else:
@@ -191,10 +191,16 @@ def value_of(plan: Plan, node: str, name: str) -> Any:
     return plan[node].get(name, PARAMETERS[node].model_fields[name].default)
 
 
-def _default_to_models_policy(plan: Plan) -> None:
-    for node, parameters in plan.items():
-        if "policy" in PARAMETERS[node].model_fields and not parameters.get("policy"):
-            parameters["policy"] = value_of(plan, "detector", "model")
+def _default_policies(plan: Plan) -> None:
+    """The logger follows the filter, since the model's folder need not have a policy."""
+    if not value_of(plan, "filter", "policy"):
+        plan["filter"]["policy"] = value_of(plan, "detector", "model")
+    if not value_of(plan, "logger", "policy"):
+        plan["logger"]["policy"] = _filters_policies(plan)[0]
+
+
+def _filters_policies(plan: Plan) -> list[str]:
+    return list(value_of(plan, "filter", "camera_policies")) or [value_of(plan, "filter", "policy")]
 
 
 def _use_another_detector(plan: Plan, default_model: str | None) -> None:
@@ -220,8 +226,7 @@ def _use_our_detector(plan: Plan) -> None:
     for node, name in (("filter", "source"), ("detector", "watch_only")):
         if plan[node].get(name):
             raise PerceptionError(f"{name} is for another detector; give its detection_topics too")
-    paths = value_of(plan, "filter", "camera_policies") or [value_of(plan, "filter", "policy")]
-    covered = [Policy.load(path).min_score for path in paths]
+    covered = [Policy.load(path).min_score for path in _filters_policies(plan)]
     needed = min(WEAKEST_SCORE, *covered)
     if plan["detector"].get("min_score", 0) > WEAKEST_SCORE:
         _log.warning(
