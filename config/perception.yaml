@@ -132,7 +132,7 @@
     max_gb: 0.0
     # The disk space to leave free.
     min_free_gb: 1.0
-    # A policy whose calibration ranks the frames.
+    # A policy, for its protected classes. Launch gives it the filter's.
     policy: ""
     # A labelled set to publish the running OSS against.
     reference: ""

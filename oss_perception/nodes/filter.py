@@ -10,13 +10,13 @@ from std_msgs.msg import Float32, Header
 from vision_msgs.msg import Detection2DArray
 
 from oss_perception.core.arrays import Bools, count
-from oss_perception.core.camera_state import CameraHealth, may_publish
+from oss_perception.core.camera_state import UNUSABLE_STATES, CameraHealth, may_publish
 from oss_perception.core.detections import Detections
 from oss_perception.errors import PerceptionError
 from oss_perception.filtering.policy import has_finite_uncertainty
 from oss_perception.io.detection_messages import autoware
 from oss_perception.msg import Detections as DetectionsMessage
-from oss_perception.msg import Status
+from oss_perception.msg import FrameStatus, Status
 from oss_perception.nodes.adapters import native
 from oss_perception.nodes.adapters.autoware import serialise_for_fusion
 from oss_perception.nodes.adapters.foreign import Foreign
@@ -59,6 +59,7 @@ class _Stream:
         self._status = node.status_outputs[index]
         self._planning = node.output(Detection2DArray, topics["detections"])
         self._all = node.output(Detection2DArray, topics["detections_all"])
+        self._boxless = node.output(FrameStatus, topics["boxless"])
         self._marked = node.output(DetectionsMessage, topics["marked"])
         self._latency = node.output(Float32, topics["latency_ms"])
         self._fusion = None
@@ -83,6 +84,19 @@ class _Stream:
     def refused_by_detector(self, header: Header, health: CameraHealth) -> None:
         """See `Consumer`."""
         self._status.publish(self._assess(health), header)
+        if health.state == "degraded":
+            self._tell_logger(header, health)
+
+    def _tell_logger(self, header: Header, health: CameraHealth) -> None:
+        """No list may go out of a poor view with no boxes, yet it is a frame to learn from."""
+        self._boxless.publish(
+            FrameStatus(
+                header=header,
+                outcome=FrameStatus.REFUSED,
+                reason=health.reason,
+                camera=health.state,
+            )
+        )
 
     def untranslated(self, received: Received) -> None:
         """See `Consumer`."""
@@ -121,6 +135,8 @@ class _Stream:
             )
         if shadow or may_publish(health.state, len(marked)):
             self._marked.publish(native.to_marked(marked, received, forwarded, status))
+        elif health.state not in UNUSABLE_STATES:
+            self._tell_logger(received.header, health)
         if self._all.get_subscription_count():
             send(self._all, filtered.covered)
         if was_sent and latency is not None:

@@ -13,6 +13,7 @@ from std_msgs.msg import Float32
 from std_srvs.srv import Trigger
 
 from oss_perception.core.camera_state import UNUSABLE_STATES, CameraHealth
+from oss_perception.core.detections import Detections
 from oss_perception.core.tracked_objects import TrackedObjects
 from oss_perception.datasets.sets import open_crops
 from oss_perception.detector.camera_health import CameraMonitor
@@ -22,6 +23,7 @@ from oss_perception.io.bit_depth import BitDepth
 from oss_perception.io.encodings import frame_from_message
 from oss_perception.io.messages import deserialise, serialise_image, stamp_and_frame_id
 from oss_perception.msg import FrameStatus, Objects
+from oss_perception.nodes.adapters import native
 from oss_perception.nodes.adapters import objects as objects_adapter
 from oss_perception.nodes.adapters.incoming import DetectionReader
 from oss_perception.nodes.adapters.received import Received
@@ -75,6 +77,9 @@ class _Stream:
         self._recent_objects: deque[Objects] = deque(maxlen=_RECENT_FRAMES)
         self._objects_came = threading.Condition()
         self._tracked = node.listen(topics["tracked"], [objects_adapter.TYPE], self._on_objects)
+        self._latest = Detections.empty(settings.source)
+        if not settings.detection_topics:
+            node.listen(topics["boxless"], [native.FRAME_STATUS_TYPE], self._on_boxless)
         self._detections = node.listen(detection_topic, node.reader.types, self._on_detections)
         self._images = node.listen(
             topics.image,
@@ -100,6 +105,14 @@ class _Stream:
         except FrameError as error:
             self.activity.count("refused", error=str(error))
             return
+        self._latest = received.detections
+        self._add_boxes(received)
+
+    def _on_boxless(self, frame: FrameStatus, _: str) -> None:
+        """With the source and the classes of the frames before it, it continues their tracks."""
+        self._add_boxes(Received(self._latest[:0], frame.header))
+
+    def _add_boxes(self, received: Received) -> None:
         key = (received.stamp_ns, received.image_checksum)
         self._offer(self._pairing.add_boxes(key, received))
 
@@ -231,7 +244,7 @@ class LoggerNode(PipelineNode[LoggerParameters, _Stream]):
         return self._store
 
     def ranking_for(self, source: str) -> Ranking:
-        """A policy's calibration is of use only for the detector that it was fitted for."""
+        """A policy is of use only for the detector that it was fitted for."""
         return self._rankings.get(source) or Ranking()
 
     def _log(self, job: _Job) -> None:

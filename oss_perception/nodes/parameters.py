@@ -206,7 +206,9 @@ class LoggerParameters(DownstreamParameters, ImageParameters):
     min_free_gb: float = Field(
         Limits().min_free_gb, ge=0, le=1e6, description="The disk space to leave free."
     )
-    policy: str = Field("", description="A policy whose calibration ranks the frames.")
+    policy: str = Field(
+        "", description="A policy, for its protected classes. Launch gives it the filter's."
+    )
     reference: str = Field("", description="A labelled set to publish the running OSS against.")
     recording: str = Field(
         "", description="The name that frames keep as their origin. Default: the start time."

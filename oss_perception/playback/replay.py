@@ -201,15 +201,18 @@ class Replay:
             yield replace(frame, stamp_ns=stamp_ns), outcome
         self._images.wait_for_all_acked(Duration(seconds=2))
 
+    def _is_logged(self) -> bool:
+        """An answer may be for an earlier frame, which the detector refused."""
+        logged = self._answers.get("logged")
+        return bool(logged and logged.header.stamp == self._answers["frames"].header.stamp)
+
     def _outcome(self, frame: Frame) -> str:
         self.wait(
             lambda: "frames" in self._answers, _FRAME_SECONDS, f"the detector, on {frame.name}"
         )
         outcome: str = self._answers["frames"].outcome
         if outcome == FrameStatus.PROCESSED and self._has_publisher("logged"):
-            self.wait(
-                lambda: "logged" in self._answers, _FRAME_SECONDS, f"the logger, on {frame.name}"
-            )
+            self.wait(self._is_logged, _FRAME_SECONDS, f"the logger, on {frame.name}")
         if outcome == FrameStatus.PROCESSED and self._has_tracker:
             self.wait(
                 lambda: "tracker" in self._answers, _FRAME_SECONDS, f"the tracker, on {frame.name}"

@@ -12,7 +12,7 @@ from dataclasses import replace
 import cv2
 import numpy as np
 import pytest
-from support import image_message, simulate_drives
+from support import START_NS, image_message, simulate_drives
 
 pytest.importorskip("oss_perception.msg")
 
@@ -20,7 +20,7 @@ from lifecycle_msgs.msg import Transition
 from lifecycle_msgs.srv import ChangeState, GetState
 from oss_perception.msg import Detections as DetectionsMessage
 from oss_perception.msg import Status
-from oss_perception.srv import ExportBatch, LoadPolicy
+from oss_perception.srv import ExportBatch, KeepMoment, LoadPolicy
 from rcl_interfaces.srv import GetParameters, SetParameters
 from rclpy.parameter import Parameter
 from rclpy.serialization import deserialize_message, serialize_message
@@ -552,3 +552,32 @@ class TestBrokenDetector:
     @pytest.mark.parametrize("fault", ["gpu error", "gpu lost"])
     def test_a_gpu_error_asks_for_a_restart(self, start, fault):
         assert start(fault).wait(30) == RESTART
+
+
+@pytest.mark.parametrize("is_ours", [True, False], ids=["our detector", "another"])
+def test_fog_in_which_nothing_is_detected_is_logged_and_kept(rig, road, simulated, is_ours):
+    """Its empty lists go out on no topic, yet these are the detector's worst frames."""
+    common = {"lockstep": True, "use_sim_time": True}
+    if is_ours:
+        rig.start("detector", min_score=1.0, **common)
+        rig.start("filter", **common)
+    else:
+        theirs = {"detection_topics": ["theirs"], "source": "simulated", "policy": simulated[0]}
+        rig.start("detector", model="", watch_only=True, **common)
+        rig.start("filter", max_silence=60.0, **theirs, **common)
+    rig.start("logger", **common)
+    rig.listen("logged", "marked", "frames")
+    their_detector = None if is_ours else rig.camera("theirs", kind=Detection2DArray)
+    camera = rig.camera(listeners=2)
+    stamps = [START_NS + number * SECOND_NS // 2 for number in range(5)]
+    for stamp_ns in stamps:
+        image = road() if stamp_ns == START_NS else noisy(0.12 * road() + 180, 1)
+        if their_detector:
+            their_detector(their_array(stamp_ns))
+        assert rig.step(camera, image_message(image, stamp_ns), "logged").outcome == "processed"
+
+    assert rig.call(KeepMoment, "logger/keep").success
+    with closing(Store(rig.store)) as store:
+        assert [store.record(key).stamp_ns for key in store.kept()] == stamps
+    assert rig.heard["frames"][-1].camera == "degraded"
+    assert {message.camera for message in rig.heard["marked"]} == {"ok"}
