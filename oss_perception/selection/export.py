@@ -64,7 +64,9 @@ class BatchFrame(Schema):
     @property
     def origin(self) -> str:
         """Its recording and its name there, in short."""
-        name = file_name(self.frame)
+        # The logger's names hold the camera's topic, whose slashes make no path.
+        is_logged = self.frame.startswith(f"{self.recording} {self.topic} ")
+        name = self.frame if is_logged else file_name(self.frame)
         return name if name.startswith(self.recording) else f"{self.recording}/{name}"
 
 

@@ -55,4 +55,5 @@ def test_the_seconds_around_a_call_come_first_in_the_next_batch(rig):
     *kept, picked = Batch.read(folder / "batch.json").frames
     assert [(frame.stamp_ns - START_NS) / HALF_SECOND for frame in kept] == [2, 3, 4, 5]
     assert all("takeover" in frame.reason for frame in kept) and "takeover" not in picked.reason
+    assert all(f"{rig.namespace}/image " in frame.origin for frame in kept)
     assert (folder / "batch.html").read_text().count("takeover") == 4
