@@ -150,3 +150,9 @@ def test_the_api_loads_no_training_or_ros_library_and_turns_telemetry_off():
         "{'torch', 'rclpy', 'scipy', 'sklearn'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", program], text=True) == "1 set()\n"
+
+
+def test_the_log_gives_a_reason_only_for_a_back_end_that_auto_chose(caplog):
+    with caplog.at_level("INFO", "oss_perception"):
+        Detector.load(backend="onnxruntime")
+    assert "Back end: onnxruntime" in caplog.messages

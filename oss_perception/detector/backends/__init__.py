@@ -66,7 +66,8 @@ def open_backend(
         input_size: The height and width to compile the graph for first.
     """
     name, reason = choose_backend(requested, model)
-    _log.info("Back end: %s, because %s", name, reason)
+    # A job such as `fit` names its back ends itself, and the user has asked for nothing.
+    _log.info("Back end: %s%s", name, f", because {reason}" if requested == "auto" else "")
     if not name.startswith("tensorrt"):
         return _on_cpu(model, name, threads, input_size)
     on_gpu = partial(_on_gpu, model, name, model.description.batch_for(cameras), input_size)
