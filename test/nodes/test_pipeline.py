@@ -25,6 +25,7 @@ pytest.importorskip("oss_perception.msg")
 
 from lifecycle_msgs.msg import Transition
 from lifecycle_msgs.srv import ChangeState, GetState
+from oss_perception.msg import FrameStatus
 from oss_perception.srv import ExportBatch, LoadPolicy
 from rcl_interfaces.srv import DescribeParameters
 from rig import ERROR, WARNING
@@ -45,6 +46,7 @@ from oss_perception.io.recordings import open_recording
 from oss_perception.io.stamps import to_ns
 from oss_perception.nodes.launching.environment import MISCONFIGURED
 from oss_perception.nodes.parameters import DetectorParameters
+from oss_perception.playback.replay import Replay
 from oss_perception.store.reader import Store
 from oss_perception.tracking.tracker import WEAKEST_SCORE
 
@@ -455,6 +457,24 @@ def test_killing_each_node_in_turn_loses_nothing_and_the_pipeline_recovers(rig):
         for status in rig.heard["logged"]
         if status.outcome == "processed"
     } <= kept
+
+
+def test_lockstep_takes_no_earlier_frames_answer_for_the_loggers(rig, tmp_path):
+    bag = write_bag(tmp_path / "bag", [image_message(healthy_scene(0), START_NS)])
+    answers = [("logged", START_NS - 1), ("frames", START_NS), *[None] * 10, ("logged", START_NS)]
+
+    def answer_next():
+        if answer := answers and answers.pop(0):
+            status = FrameStatus(outcome=FrameStatus.PROCESSED)
+            status.header.stamp.sec, status.header.stamp.nanosec = divmod(answer[1], 10**9)
+            publish[answer[0]](status)
+
+    replay = Replay(open_recording(bag), "image", True, rig.namespace, answer_next)
+    publish = {
+        name: rig.camera(f"perception/{name}", kind=FrameStatus) for name in ("frames", "logged")
+    }
+    assert [outcome for _, outcome in replay.play()] == ["processed"] and not answers
+    replay.node.destroy_node()
 
 
 def test_replay_keeps_the_recordings_own_rate_and_headers(rig, tmp_path):
