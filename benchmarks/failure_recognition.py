@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 from harness import command, docs_figure, mean_and_margin, random_part
-from kitti import fine_tune, split_by_drive
+from kitti import split_by_drive
 
 from oss_perception.evaluation.separation import WEIGHTED_SUM
 from oss_perception.report.plots import label
@@ -32,13 +32,13 @@ def kitti_halves(seed):
     return (f"{split_by_drive(seed)}:{split}" for split in ("fit", "held-out"))
 
 
-def false_removed(model, halves, seed):
+def false_removed(halves, options, seed):
     """FD@CD95 of each uncertainty, in percent."""
     with tempfile.TemporaryDirectory() as scratch:
         (to_fit, to_test), policy = halves(seed), f"{scratch}/policy.json"
         budget = ["--keep-correct", 0.95, "--protocol", "paper"]
-        command("fit", to_fit, "--model", model, *budget, "-o", policy)
-        command("evaluate", to_test, "--model", model, "--policy", policy, "-o", f"{scratch}/out")
+        command("fit", to_fit, *options, *budget, "-o", policy)
+        command("evaluate", to_test, *options, "--policy", policy, "-o", f"{scratch}/out")
         found = json.loads(Path(scratch, "out/metrics.json").read_text())["uncertainties"]
     return [100 * found[name]["fd_at_cd"] for name in SHOWN]
 
@@ -48,10 +48,14 @@ def margin(values):
     return mean_and_margin(values)[1] * np.sqrt(len(values))
 
 
-domains = {"BDD100K": ("starter", bdd100k_halves), "KITTI": (fine_tune()[0], kitti_halves)}
+int8 = ["--backend", "openvino"]
+domains = {
+    "BDD100K": (bdd100k_halves, int8),
+    "KITTI": (kitti_halves, [*int8, "--class-map", "Pedestrian=person,Van=car"]),
+}
 with docs_figure("failure_recognition") as axes:
-    for offset, (domain, (model, halves)) in zip((-0.2, 0.2), domains.items(), strict=True):
-        removed = np.array([false_removed(model, halves, seed) for seed in SEEDS])
+    for offset, (domain, (halves, options)) in zip((-0.2, 0.2), domains.items(), strict=True):
+        removed = np.array([false_removed(halves, options, seed) for seed in SEEDS])
         print(f"\n{domain}: FD@CD95, and the optimised sum's lead in points")
         for name, own in zip(SHOWN, removed.T, strict=True):
             lead = removed[:, -1] - own
