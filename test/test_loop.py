@@ -13,7 +13,7 @@ from oss_perception import Policy
 from oss_perception.datasets.appearance import training_digests
 from oss_perception.detector.model import Model
 from oss_perception.io.labelled import file_stem
-from oss_perception.io.labels import cvat, read_labels
+from oss_perception.io.labels import coco, cvat, read_labels
 from oss_perception.store.miner import Miner
 from oss_perception.workflows.campaign.run import Campaign
 
@@ -133,3 +133,45 @@ def test_a_campaign_resumes_after_a_kill_and_trains_only_what_oss_keeps(
     assert len(list((tmp_path / "campaign/models").iterdir())) == 3
     (tmp_path / "plan.yaml").write_text(yaml.safe_dump(plan | {"seed": 1}))
     assert "another plan" in run("campaign", "plan.yaml", status=1).err
+
+
+def test_a_campaign_carries_its_first_model_through_the_rounds(run, streets, tmp_path, monkeypatch):
+    whole = read_labels(str(streets))
+    names = ("van", *whole.class_names)
+    vans = [
+        replace(frame, labels=tuple("van" if one == "car" else one for one in frame.labels))
+        for frame in whole.frames
+    ]
+    for name, frames in (("pool", vans[:8]), ("validation", vans[8:])):
+        (tmp_path / name).mkdir()
+        (tmp_path / name / "images").symlink_to(streets / "images")
+        coco.write(replace(whole, class_names=names, frames=frames), tmp_path / name)
+    plan = {
+        "pool": "pool",
+        "validation": "validation",
+        "rounds": 1,
+        "start_share": 0.25,
+        "round_share": 0.25,
+        "strategies": {"default": None},
+        "min_score": 0.5,
+        "train": QUICK | {"input_size": [256, 384], "int8": False, "class_map": [["van", "car"]]},
+        "fine_tune_steps": 1,
+    }
+    mined = []
+    add = Miner.add
+    monkeypatch.setattr(Miner, "add", lambda *given: mined.extend(given[2].score) or add(*given))
+    for rounds in (1, 2):
+        (tmp_path / "plan.yaml").write_text(yaml.safe_dump(plan | {"rounds": rounds}))
+        log = run("campaign", "plan.yaml").err
+    assert "Round 1" not in log and "round1-default/weights" in log
+    assert min(mined) < 0.3
+    last = tmp_path / "campaign/models/round2-default"
+    assert "van" not in Model.open(last).description.class_names
+    steps = json.loads((tmp_path / "campaign/results.json").read_text())["steps"]
+    assert [step["class_ap50"]["car"] > 0.3 for step in steps] == [True] * 3
+
+    seen = {"pool": "validation", "validation": "pool", "train": {"init": str(last)}}
+    (tmp_path / "plan.yaml").write_text(yaml.safe_dump(plan | seen | {"output": "next"}))
+    monkeypatch.setattr(Campaign, "run", lambda _: exit(137))
+    log = run("campaign", "plan.yaml", status=137).err
+    assert f"{steps[-1]['frames']} of 8 frames that the model was trained on" in log

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from pydantic import Field, field_validator
 
+from oss_perception.core.vocabulary import ClassMap
 from oss_perception.selection.strategies import Strategy
 from oss_perception.support.documents import Schema, validated
 from oss_perception.support.files import read_yaml
@@ -29,7 +30,7 @@ class Plan(Schema):
         start_share: The share of the pool that is labelled at random, before round 1.
         round_share: The share that each round adds.
         drop: When to give up the strategies of low OSS, if ever.
-        min_score: The lowest score that is mined. An early model is unsure of everything.
+        min_score: The lowest score that the papers' strategies see. An early model is unsure.
         train: The recipe of every model.
         fine_tune_steps: Where set, a round's model goes on from the last one for this many steps.
     """
@@ -57,12 +58,15 @@ class Plan(Schema):
                 raise ValueError(f"{name!r} names a folder, so use letters, digits and _+.- only")
         return {str(name): parts or {} for name, parts in strategies.items()}
 
-    def recipe_after(self, last_model: Path) -> Recipe:
-        """How to train in the round after the one that made `last_model`."""
+    def recipe_after(self, last_model: Path, merged: ClassMap = ()) -> Recipe:
+        """How to train in the round after the one that made `last_model`.
+
+        Its classes have the labels' names, so all that is left of a class map is `merged`: pairs
+        of a class of the labels and the one as which it is learned.
+        """
         if not self.fine_tune_steps:
             return self.train
-        # The last model's classes already have the labels' names.
-        changes = {"init": str(last_model), "steps": self.fine_tune_steps, "class_map": ()}
+        changes = {"init": str(last_model), "steps": self.fine_tune_steps, "class_map": merged}
         return self.train.model_copy(update=changes)
 
     @classmethod

@@ -12,11 +12,13 @@ import numpy as np
 
 from oss_perception.core.detections import Detections
 from oss_perception.core.frame import Frame
+from oss_perception.core.vocabulary import ClassMap
 from oss_perception.datasets.appearance import training_digests
 from oss_perception.datasets.matching import COCO_IOUS, Evidence, match
 from oss_perception.datasets.screening import Screened
 from oss_perception.datasets.sets import open_set
 from oss_perception.detector.detector import Detector
+from oss_perception.detector.model import Model, model_folder
 from oss_perception.errors import PerceptionError
 from oss_perception.evaluation.detection import AP_MIN_SCORE, average_precision
 from oss_perception.fitting.calibrate import calibrate
@@ -32,6 +34,8 @@ from oss_perception.store.writer import Limits, StoreWriter
 from oss_perception.support.files import require_vacant
 from oss_perception.support.parallel import in_order
 from oss_perception.support.progress import tracked
+from oss_perception.tracking.tracker import WEAKEST_SCORE
+from oss_perception.training.inheritance import inherit
 from oss_perception.training.recipe import Recipe
 from oss_perception.training.train import train
 from oss_perception.workflows.campaign.plan import Plan
@@ -56,6 +60,13 @@ class Campaign:
         held_out = training_digests(self._validation.labelled.frames)
         shared = pool.appearances.trained_on(pool.labelled.frames, held_out)
         self._pool = pool.leave_out(shared.__contains__, "that the validation set has").labelled
+        self._merged: ClassMap = ()
+        init = model_folder(plan.train.init) if plan.train.init else None
+        if init and init.is_dir():
+            parent = Model.open(init).description
+            self._validation.without_trained(parent)
+            classes = inherit(parent.class_names, self._pool.class_names, (), plan.train.class_map)
+            self._merged = tuple(classes.merged.items())
         self.state = self._resumed(State(plan=plan, pool_digest=self._pool.frames_digest()))
         self._evidence = cache(self._evaluate)
         self._scene = cache(self._read_scene)
@@ -101,12 +112,15 @@ class Campaign:
             found,
             iou=0.5,
             min_score=self._plan.min_score,
+            class_map=self._merged,
             ious=COCO_IOUS,
         )
 
     def _recipe(self, step: Step) -> Recipe:
         last = self._step(step.strategy, step.round - 1) if step.round else None
-        return self._plan.recipe_after(self._model_folder(last)) if last else self._plan.train
+        if last is None:
+            return self._plan.train
+        return self._plan.recipe_after(self._model_folder(last), self._merged)
 
     def _train(self, step: Step) -> None:
         if step.dropped or step.ap50 is not None:
@@ -136,7 +150,8 @@ class Campaign:
         evidence = self._evidence(self._model_folder(last))
         counted = evidence.matches.counted(min_score)
         calibration = calibrate(counted, evidence) if counted.correct.any() else None
-        detector = Detector.load(self._model_folder(last), min_score=min_score, threads=1)
+        weakest = min(min_score, WEAKEST_SCORE)
+        detector = Detector.load(self._model_folder(last), min_score=weakest, threads=1)
 
         def detected(index: int) -> tuple[Frame, Detections]:
             labelled = self._pool.frames[index]
