@@ -19,6 +19,7 @@ from oss_perception.evaluation.detection import AP_MIN_SCORE, average_precision
 from oss_perception.io.labelled import LabelledSet
 from oss_perception.io.labels import read_labels
 from oss_perception.selection.strategies import Strategy
+from oss_perception.support.files import digest
 from oss_perception.training.recipe import Recipe
 from oss_perception.training.train import train
 from oss_perception.workflows.campaign import campaign
@@ -66,8 +67,8 @@ class Run:
         return sum(len(frame.labels) for frame in self.labelled.frames)
 
     def found_in(self, labelled):
-        """The model's boxes by the frames' stems. They are saved beside it for the next call."""
-        path = self.model.with_name(f"{self.model.name}-{labelled.frames_digest()}.npz")
+        """The model's boxes by the frames' stems. They are saved in its folder for next time."""
+        path = self.model / f"boxes-{labelled.frames_digest()}.npz"
         if not path.exists():
             detector = Detector.load(self.model, min_score=AP_MIN_SCORE, threads=1)
             found = detect_in_set(Screened(labelled), detector)
@@ -109,7 +110,10 @@ def run_seed(seed):
     models[START] = folder / "models" / f"round0-{START}"
     if not models[TWICE].exists():
         campaign(plan)
-    frames = {step.strategy: step.frames for step in State.read(folder / "campaign.json").steps}
+    state = State.read(folder / "campaign.json")
+    if state.plan != plan or state.pool_digest != POOL.frames_digest():
+        sys.exit(f"{folder} is of another plan or pool. Remove it to start anew.")
+    frames = {step.strategy: step.frames for step in state.steps}
     # The random arm's frames and as many again, so that the two differ in nothing else.
     rest = np.setdiff1d(np.arange(len(POOL.frames)), frames[RANDOM])
     more = np.random.default_rng(seed).permutation(rest)[: len(frames[RANDOM]) - len(frames[START])]
@@ -136,7 +140,8 @@ def sets_to_report_on():
     """
     sets = {"test": TEST}
     for spec in sys.argv[1:]:
-        whole = read_labels(str(with_only(COMMON, spec, f"common-{Path(spec).name}")))
+        copy = f"further-{digest(bytes(Path(spec).resolve()))}"
+        whole = read_labels(str(with_only(COMMON, spec, copy)))
         sample = np.random.default_rng(0).permutation(len(whole.frames))[:_FURTHER_FRAMES]
         sets[Path(spec).name] = whole.with_frames(whole.frames[index] for index in sorted(sample))
     return sets

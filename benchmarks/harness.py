@@ -22,7 +22,7 @@ from oss_perception.report.plots import STYLE
 ROOT = Path(__file__).resolve().parent.parent
 LAST_RELEASE = "09dbcec"
 # Trained models wait here, so that a stopped experiment resumes and others can use them.
-EXPERIMENTS = ROOT / "out/experiments"
+EXPERIMENTS = (ROOT / "out/experiments").resolve()
 # The benchmarks make their inputs with the tests' helpers.
 sys.path.append(str(ROOT / "test"))
 
@@ -147,7 +147,7 @@ def with_only(classes, spec, name):
         whole = read_labels(spec)
         frames = [frame.select(np.isin(frame.labels, classes)) for frame in whole.frames]
         folder.mkdir(parents=True)
-        (folder / "images").symlink_to(frames[0].image.parent)
+        (folder / "images").symlink_to(frames[0].image.parent.resolve())
         frames = [replace(frame, name=frame.image.name) for frame in frames]
         coco.write(replace(whole, class_names=classes, frames=frames), folder)
     return folder

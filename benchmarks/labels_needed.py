@@ -1,4 +1,4 @@
-"""What each way of selecting gains, and how many random labels gain as much.
+"""What each way of selecting gains over random frames, by labelled frame and by labelled box.
 
 `labels_needed.py [SET]` reports on `val`, `test` and any further SET, and draws the last of them.
 """
@@ -36,33 +36,23 @@ def by_arm(measure):
     return {arm: np.array([measure(runs[seed, arm]) for seed in SEEDS]) for arm in (START, *ARMS)}
 
 
-def worth(ap50, arm):
-    """The batches of random frames that gain as much as the arm's one, with a 95% interval.
-
-    The line through the two random arms gives the AP50 of any number of batches. The interval
-    holds each number that a paired t-test over the seeds can't tell from the arm (Fieller's).
-    """
-    lead, doubling = (ap50[one] - ap50[RANDOM] for one in (arm, TWICE))
-    batches = np.linspace(0, 10, 1001)
-    mean, margin = mean_and_margin(lead[:, None] - np.outer(doubling, batches - 1))
-    possible = batches[np.abs(mean) <= margin]
-    high = np.inf if batches[-1] in possible else possible.max(initial=0)
-    return np.array([1 + lead.mean() / doubling.mean(), possible.min(initial=high), high])
+def random_at_equal_boxes(ap50, arm):
+    """(seeds,) the AP50 of as many random boxes, on the line between the two random arms."""
+    boxes = costs["box"]
+    share = (boxes[arm] - boxes[RANDOM]) / (boxes[TWICE] - boxes[RANDOM])
+    return ap50[RANDOM] + share * (ap50[TWICE] - ap50[RANDOM])
 
 
 def report(ap50):
-    print(f"  {START:<25} {with_margin(ap50[START])}")
+    """Differences are paired by seed."""
+    print(f"  {START}: {with_margin(ap50[START])}")
     for arm, name in NAMES.items():
-        print(
-            f"  {name:<25} {with_margin(ap50[arm])}, less random "
-            f"{with_margin(ap50[arm] - ap50[RANDOM])}, less twice random "
-            f"{with_margin(ap50[arm] - ap50[TWICE])}"
-        )
-    print(f"  ours less the paper's {with_margin(ap50[OURS] - ap50[PAPER])}")
-    for arm in (PAPER, OURS):
-        for unit, added in costs.items():
-            times, low, high = worth(ap50, arm) * added[RANDOM] / added[arm]
-            print(f"  {NAMES[arm]}: a {unit} is worth {times:.1f} random ({low:.1f} to {high:.1f})")
+        print(f"  {name}: {with_margin(ap50[arm])}")
+        rivals = {NAMES[rival]: ap50[rival] for rival in ARMS[: ARMS.index(arm)]}
+        if arm in (PAPER, OURS):
+            rivals["random, as many boxes"] = random_at_equal_boxes(ap50, arm)
+        for rival, values in rivals.items():
+            print(f"    less {rival:<25} {with_margin(ap50[arm] - values)}")
 
 
 def draw(axes, ap50, added):

@@ -6,7 +6,6 @@
 import numpy as np
 from campaigns import MEASURES, SEEDS, STRATEGIES, VAL, campaign_runs, sets_to_report_on
 from harness import docs_figure, with_margin
-from scipy import stats
 
 from oss_perception.similarity.crops import crops_of
 from oss_perception.similarity.oss import compare
@@ -35,10 +34,8 @@ def among_rivals(values):
 
 
 def correlation(predictor, ap50):
-    """Pearson's r, and Fisher's 95% interval, less the degrees of freedom of the seeds' means."""
-    r = np.corrcoef(among_rivals(predictor).ravel(), among_rivals(ap50).ravel())[0, 1]
-    margin = stats.norm.ppf(0.975) / np.sqrt(ap50.size - len(SEEDS) - 2)
-    return np.tanh(np.arctanh(r) + np.array([0, -margin, margin]))
+    """Pearson's r. It has no interval, as the points are only three strategies over again."""
+    return np.corrcoef(among_rivals(predictor).ravel(), among_rivals(ap50).ravel())[0, 1]
 
 
 def measured_on(labelled):
@@ -55,10 +52,10 @@ for title, labelled in sets_to_report_on().items():
     for measure, ap50 in zip(MEASURES, measured_on(labelled), strict=True):
         print(f"AP50 on {title}, {measure}")
         for name, values in predictors.items():
-            r, low, high = correlation(values, ap50)
+            r = correlation(values, ap50)
             cost = ap50.max(axis=1) - ap50[np.arange(len(SEEDS)), values.argmax(axis=1)]
             print(
-                f"  {name:<25} r {r:.2f} ({low:.2f} to {high:.2f}); its first choice wins "
+                f"  {name:<25} r {r:.2f}; its first choice wins "
                 f"{(cost == 0).sum()} of {len(SEEDS)} seeds, and costs {with_margin(cost)}"
             )
 with docs_figure("oss_prediction", panels=len(predictors), size=(8, 3)) as panels:
